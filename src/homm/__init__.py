@@ -1,0 +1,47 @@
+"""Homoiconic meta-mapping: do a task you have no data for by transforming one you know."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from homm.api.model import Model as Model
+    from homm.api.saving import load as load
+    from homm.api.tasks import Mapping as Mapping
+    from homm.api.tasks import Task as Task
+    from homm.api.tasks import Tasks as Tasks
+    from homm.api.train import train as train
+    from homm.domains.base import Curriculum as Curriculum
+    from homm.domains.base import Domain as Domain
+    from homm.domains.cards import Cards as Cards
+    from homm.domains.polynomials import Polynomials as Polynomials
+    from homm.episodes import Signature as Signature
+    from homm.errors import HommError as HommError
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that `homm --help` does not wait for PyTorch.
+_HOMES = {
+    "train": "api.train",
+    "load": "api.saving",
+    "Model": "api.model",
+    "Task": "api.tasks",
+    "Tasks": "api.tasks",
+    "Mapping": "api.tasks",
+    "Domain": "domains.base",
+    "Curriculum": "domains.base",
+    "Signature": "episodes",
+    "Polynomials": "domains.polynomials",
+    "Cards": "domains.cards",
+    "HommError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'homm' has no attribute {name!r}")
+    return getattr(import_module(f"homm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

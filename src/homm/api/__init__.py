@@ -1,0 +1,1 @@
+"""What users hold: models, tasks and mappings, in their own units."""

@@ -1,0 +1,1 @@
+"""The `homm` command. Heavy imports stay inside the commands, so that help answers at once."""

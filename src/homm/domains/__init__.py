@@ -1,0 +1,1 @@
+"""Families of tasks, and the relations between them. Domains know no learner."""

@@ -1,0 +1,142 @@
+"""Batches of tasks as tensors.
+
+Leading axes index tasks, and broadcast: tasks that are shown the same inputs hold one copy of them
+(an axis of size 1), so that whatever depends on the inputs alone is computed once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """A record of tensors, or of such records, that is moved and indexed as one."""
+
+    def each(self, change: Callable[[Tensor], Tensor]) -> Self:
+        changed: dict[str, Any] = {}
+        for field in fields(self):
+            part = getattr(self, field.name)
+            if isinstance(part, Tensor | Tensors):
+                changed[field.name] = change(part) if isinstance(part, Tensor) else part.each(change)
+        return replace(self, **changed)
+
+    def to(self, device: torch.device) -> Self:
+        return self.each(lambda tensor: tensor.to(device))
+
+    def __getitem__(self, index: Any) -> Self:
+        return self.each(lambda tensor: tensor[index])
+
+
+@dataclass(frozen=True)
+class Rows(Tensors):
+    """Input-target pairs of some tasks. With `actions`, `y` is the reward of the action that was taken."""
+
+    x: Float[Tensor, "*#task row input"]
+    y: Float[Tensor, "*task row target"]
+    mask: Bool[Tensor, "*#task row"] | None = None
+    actions: Int[Tensor, "*#task row"] | None = None
+
+
+@dataclass(frozen=True)
+class Episodes(Tensors):
+    """The examples that a learner adapts to, and the probes that it is then scored on."""
+
+    examples: Rows
+    probes: Rows
+
+
+@dataclass(frozen=True)
+class Phrases(Tensors):
+    """Phrases, padded at the front with id 0. A slot is a word in its place in one form of phrase."""
+
+    words: Int[Tensor, "phrase token"]
+    slots: Int[Tensor, "phrase token"]
+    values: Float[Tensor, "phrase token"]
+
+
+@dataclass(frozen=True)
+class Pairs(Tensors):
+    """The (source, target) tasks of some mappings, as positions in the library."""
+
+    sources: Int[Tensor, "mapping pair"]
+    targets: Int[Tensor, "mapping pair"]
+    mask: Bool[Tensor, "mapping pair"]
+
+
+@dataclass(frozen=True)
+class MappingEpisodes(Tensors):
+    """Episodes of meta-mappings. `phrases` name the first few of them."""
+
+    examples: Pairs
+    probes: Pairs
+    target_rows: Rows | None
+    """Rows of each probe's target task, on which the mapped embedding is made to perform."""
+    phrases: Phrases | None = None
+
+
+@dataclass(frozen=True)
+class QuestionEpisodes(Tensors):
+    """Yes-or-no questions about library tasks. The first `examples` tasks are shown with their answers."""
+
+    tasks: Int[Tensor, " task"]
+    answers: Bool[Tensor, "question task"]
+    examples: int
+    phrases: Phrases | None = None
+
+
+@dataclass(frozen=True)
+class DescribedTasks(Tensors):
+    """Basic tasks that are cued by a description in place of examples."""
+
+    phrases: Phrases
+    probes: Rows
+
+
+@dataclass(frozen=True)
+class MetaBatch(Tensors):
+    """One step's work for HoMM. Any part may be absent.
+
+    `library` holds examples of the tasks that mappings and questions point at, its task axes read in
+    row-major order. A batch without one points at the last library that the learner was given.
+    """
+
+    basic: Episodes | None = None
+    library: Rows | None = None
+    mappings: MappingEpisodes | None = None
+    questions: QuestionEpisodes | None = None
+    described: DescribedTasks | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a learner has to know about a family of tasks in order to be built."""
+
+    inputs: int
+    outputs: int = 1
+    actions: bool = False
+    """Each output is the reward of an action, and a row shows only the one that was taken."""
+    categories: tuple[int, ...] = ()
+    """For each input, how many codes it has, or 0 if it is a quantity. Empty when all are quantities."""
+
+
+def masked_mean(
+    values: Float[Tensor, "*task row"], mask: Bool[Tensor, "*#task row"] | None
+) -> Float[Tensor, "*task"]:
+    """The mean over each task's real rows; 0 for a task that has none."""
+    if mask is None:
+        return values.mean(-1)
+    return (values * mask).sum(-1) / mask.sum(-1).clamp(min=1)
+
+
+def observed(outputs: Float[Tensor, "*task row output"], rows: Rows) -> Float[Tensor, "*task row target"]:
+    """The outputs that `rows.y` is about: all of them, or the one whose action was taken."""
+    if rows.actions is None:
+        return outputs
+    return outputs.gather(-1, rows.actions.expand(outputs.shape[:-1]).unsqueeze(-1))

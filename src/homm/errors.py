@@ -1,0 +1,17 @@
+"""The errors that homm raises on purpose. The command line shows them without a traceback."""
+
+
+class HommError(Exception):
+    """Base of every error whose message is meant for the user."""
+
+
+class InputError(HommError, ValueError):
+    """Data, a phrase, a domain or a setting cannot be used as given."""
+
+
+class TrainingError(HommError, RuntimeError):
+    """Training went wrong, and no model was produced."""
+
+
+class RunError(HommError):
+    """A run folder or a saved task cannot be read or written."""

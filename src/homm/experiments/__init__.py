@@ -1,0 +1,1 @@
+"""The paper's experiments: which data, which learner, which scores."""

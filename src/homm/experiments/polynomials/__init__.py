@@ -1,0 +1,1 @@
+"""The polynomial experiment (sections 4 and 6 of the paper)."""

@@ -1,0 +1,67 @@
+"""What scoring has in common across domains. Everything goes through the public interface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from jaxtyping import Bool
+
+from homm.api.model import Model
+from homm.api.tasks import Tasks
+from homm.domains.base import Domain, Question, TaskArray
+from homm.episodes import Rows
+
+MAPPING_EXAMPLES = 1024
+Scores = dict[str, dict[str, float]]
+"""For each method, its score in each cell."""
+
+
+def scoring_rng(seed: int) -> np.random.Generator:
+    """A stream that training, which draws from [seed, step], never uses."""
+    return np.random.default_rng([seed, 0, 0, 1])
+
+
+def own_rows(domain: Domain, tasks: TaskArray, count: int, rng: np.random.Generator) -> Rows:
+    """Fresh rows for each task, with inputs of its own."""
+    return domain.sample(tasks[:, None], count, rng)[:, 0]
+
+
+def adapt(model: Model, domain: Domain, tasks: TaskArray, count: int, rng: np.random.Generator) -> Tasks:
+    rows = own_rows(domain, tasks, count, rng)
+    parts = [part.numpy() for part in (rows.x, rows.y, rows.actions) if part is not None]
+    return model.adapt_many(zip(*parts, strict=True))
+
+
+@torch.no_grad()
+def map_strictly(
+    model: Model, sources: Tasks, targets: Tasks, shown: Bool[np.ndarray, "scored pair"], scored: Tasks
+) -> Tasks:
+    """Map each of `scored` by the mapping inferred from its own choice of the (source, target) pairs."""
+    choices, choice = np.unique(shown, axis=0, return_inverse=True)
+    count = (len(choices), -1, -1)
+    mappings = model.network.infer_mapping(
+        sources.z.expand(count), targets.z.expand(count), torch.from_numpy(choices).to(model.device)
+    )
+    return Tasks(model, model.network.transform(mappings[choice.ravel()], scored.z.unsqueeze(1)).squeeze(1))
+
+
+def classification(
+    model: Model,
+    questions: Mapping[str, Question],
+    trained: tuple[TaskArray, Tasks],
+    held_out: tuple[TaskArray, Tasks],
+) -> Scores:
+    """Accuracy on held-out tasks. A question's examples are the trained tasks."""
+    scores: Scores = {"From examples": {}, "From language": {}, "Majority class": {}}
+    for phrase, ask in questions.items():
+        truth, answers = ask(held_out[0]), ask(trained[0])
+        guesses = {
+            "From examples": model.classify(held_out[1], zip(trained[1], answers, strict=True)),
+            "From language": model.classify(held_out[1], phrase),
+            "Majority class": truth.mean() > 0.5,
+        }
+        for method, guess in guesses.items():
+            scores[method][phrase] = float(np.mean(guess == truth))
+    return {method: {"All questions": float(np.mean(list(cells.values()))), **cells} for method, cells in scores.items()}

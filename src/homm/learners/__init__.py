@@ -1,0 +1,1 @@
+"""Meta-learners. Learners know no domain."""

@@ -1,0 +1,1 @@
+"""Homoiconic meta-mapping (Lampinen & McClelland 2019). Start reading at `network.py`."""

@@ -1,0 +1,154 @@
+"""What HoMM minimises, and with which optimisers."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn import functional
+
+from homm.episodes import MappingEpisodes, MetaBatch, QuestionEpisodes, Rows, masked_mean, observed
+from homm.learners.base import Learner, Losses, Stage, Update
+from homm.learners.homm.network import Network
+from homm.learners.homm.settings import Settings
+from homm.learners.homm.task_networks import Embedding
+
+Library = Float[Tensor, "task latent"]
+LIBRARY_ROWS = 200_000  # embedded at once
+WARM_UP_SHARE = 0.1
+EPOCHS_PER_DECAY = 100
+BASE_DECAY, BASE_FLOOR = 0.85, 3e-8
+
+
+class HommLearner(Learner[MetaBatch]):
+    """Trains a `Network`. `steps_per_epoch` matters to the paper's schedule only."""
+
+    def __init__(self, network: Network, settings: Settings, steps_per_epoch: int = 1) -> None:
+        super().__init__()
+        self.network = network
+        self.settings = settings
+        self.steps_per_epoch = steps_per_epoch
+        self.register_buffer("library", torch.empty(0))
+        self.library: Library
+
+    def losses(self, batch: MetaBatch, stage: str) -> Losses:
+        network, losses = self.network, {}
+        if batch.basic is not None:
+            tasks = network.infer_task(batch.basic.examples)
+            losses["basic"] = self._shape(task_errors(network, tasks, batch.basic.probes)).mean()
+        if batch.described is not None:
+            assert network.language_encoder is not None
+            tasks = network.language_encoder(batch.described.phrases)
+            losses["task from language"] = self._shape(task_errors(network, tasks, batch.described.probes)).mean()
+        library = self.library
+        if batch.library is not None:
+            # Gradient reaches the embeddings only if they are recomputed at every step.
+            with torch.set_grad_enabled(self.settings.refresh_every == 1 and self.settings.xgrad):
+                library = self._embed_library(batch.library)
+            self.library = library.detach()
+        if batch.mappings is not None:
+            losses |= self._mapping_losses(batch.mappings, library)
+        if batch.questions is not None:
+            losses |= self._question_losses(batch.questions, library)
+        return losses
+
+    def _embed_library(self, rows: Rows) -> Library:
+        groups = max(1, LIBRARY_ROWS // rows.y[0].shape[:-1].numel())
+        parts = [self.network.infer_task(rows[at : at + groups]) for at in range(0, len(rows.y), groups)]
+        return torch.cat(parts).flatten(0, -2)
+
+    def _mapping_losses(self, episodes: MappingEpisodes, library: Library) -> Losses:
+        network, settings = self.network, self.settings
+        examples, probes = episodes.examples, episodes.probes
+        cues = {
+            "mapping": network.infer_mapping(
+                _lookup(library, examples.sources), _lookup(library, examples.targets), examples.mask
+            )
+        }
+        if episodes.phrases is not None:
+            assert network.language_encoder is not None
+            cues["mapping from language"] = network.language_encoder(episodes.phrases)
+        sources = _lookup(library, probes.sources)
+        # Were the targets to move under the latent loss, all tasks would collapse to one point.
+        targets = _lookup(library.detach(), probes.targets)
+        spread = library.detach().var(dim=0, correction=0).mean() + 1e-12 if settings.modern else 1.0
+        losses = {}
+        for name, mappings in cues.items():
+            count = len(mappings)
+            mapped = network.transform(mappings, sources[:count])
+            distances = (mapped - targets[:count]).square().mean(-1) / spread
+            loss = settings.latent_weight * self._shape(masked_mean(distances, probes.mask[:count]))
+            if episodes.target_rows is not None:
+                errors = task_errors(network, mapped, episodes.target_rows[:count])
+                loss = loss + settings.behaviour_weight * self._shape(masked_mean(errors, probes.mask[:count]))
+            losses[name] = loss.mean()
+        return losses
+
+    def _question_losses(self, episodes: QuestionEpisodes, library: Library) -> Losses:
+        network, shown = self.network, episodes.examples
+        tasks = _lookup(library, episodes.tasks).unsqueeze(0)
+        cues = {"question": network.infer_question(tasks[:, :shown], episodes.answers[:, :shown])}
+        if episodes.phrases is not None:
+            assert network.language_encoder is not None
+            cues["question from language"] = network.language_encoder(episodes.phrases)
+        truth = episodes.answers[:, shown:].float()
+        return {
+            name: self.settings.question_weight
+            * functional.binary_cross_entropy_with_logits(network.answer(questions, tasks[:, shown:]), truth)
+            for name, questions in cues.items()
+        }
+
+    def _shape(self, errors: Float[Tensor, "*task"]) -> Float[Tensor, "*task"]:
+        """A power of each episode's error, so that easy episodes still count beside hard ones."""
+        power, floor = self.settings.loss_power, self.settings.loss_floor
+        if power == 0:
+            return torch.log1p(errors / floor)
+        return ((errors + floor) ** power - floor**power) / power
+
+    def stages(self) -> list[Stage]:
+        settings = self.settings
+        if settings.schedule == "one_cycle":
+            update = Update(self._optimiser(settings.learning_rate), lambda step: _one_cycle(step / settings.steps))
+            return [Stage("training", settings.steps, (update,), clip=1.0)]
+        updates = (
+            self._decaying(settings.learning_rate, BASE_DECAY, BASE_FLOOR, basic=True),
+            self._decaying(settings.meta_learning_rate, settings.meta_decay, settings.meta_floor, basic=False),
+        )
+        return [Stage("training", settings.epochs * self.steps_per_epoch, updates)]
+
+    def _decaying(self, rate: float, decay: float, floor: float, basic: bool) -> Update:
+        """The paper's schedule, in which basic tasks and meta tasks each have an optimiser."""
+        period = EPOCHS_PER_DECAY * self.steps_per_epoch
+        return Update(
+            self._optimiser(rate),
+            lambda step: max(decay ** (step // period), floor / rate),
+            lambda losses: ("basic" in losses) == basic,
+        )
+
+    def _optimiser(self, rate: float) -> torch.optim.Optimizer:
+        groups = [
+            {"params": [p for p in self.parameters() if p.ndim > 1], "weight_decay": self.settings.weight_decay},
+            {"params": [p for p in self.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        if self.settings.optimiser == "rmsprop":
+            return torch.optim.RMSprop(groups, rate, alpha=0.9)
+        return torch.optim.AdamW(groups, rate, betas=(0.9, 0.99 if self.settings.modern else 0.999), fused=True)
+
+
+def task_errors(network: Network, tasks: Embedding, rows: Rows) -> Float[Tensor, "*task"]:
+    """Each task's mean squared error on its rows, in standardised units."""
+    errors = (observed(network.predict(tasks, rows.x), rows) - rows.y) / network.target_scale.scale
+    return masked_mean(errors.float().square().mean(-1), rows.mask)
+
+
+def _one_cycle(progress: float) -> float:
+    if progress < WARM_UP_SHARE:
+        return 0.04 + 0.96 * progress / WARM_UP_SHARE
+    return (1 + math.cos(math.pi * (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))) / 2
+
+
+def _lookup(library: Library, positions: Tensor) -> Float[Tensor, "*position latent"]:
+    # Unlike indexing, this sums its gradients in a fixed order, so a seed always gives the same weights.
+    return functional.embedding(positions, library)

@@ -1,0 +1,155 @@
+"""The HoMM network: section 3 of Lampinen & McClelland 2019.
+
+I is `input_encoder`. Each level has its T (`target_encoder`) and its O (`decoder`). M, H and F are the
+`Engine`, which every level shares.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+from torch.nn import functional
+
+from homm.episodes import Rows, Signature
+from homm.errors import InputError
+from homm.language import Grammar
+from homm.learners.homm.language_encoders import AdditiveEncoder, RecurrentEncoder
+from homm.learners.homm.pooled import PooledMetaNetwork
+from homm.learners.homm.settings import Settings
+from homm.learners.homm.solved import Prior, solve
+from homm.learners.homm.task_networks import TASK_NETWORKS, Embedding, LinearTaskNetwork
+from homm.networks import Columns, Standardise, mlp
+
+Latents = Float[Tensor, "*#task row latent"]
+
+
+class Level(nn.Module):
+    """What tells basic tasks, mappings and questions apart: how targets enter Z and outputs leave it."""
+
+    def __init__(self, decoder: nn.Module, target_encoder: nn.Module | None, prior: Prior | None) -> None:
+        super().__init__()
+        self.decoder = decoder
+        self.target_encoder = target_encoder
+        self.prior = prior
+
+    def embed_targets(self, examples: Rows) -> Latents:
+        """T. Without an encoder of its own it is tied to O."""
+        y = examples.y
+        if self.target_encoder is None:
+            return y @ self.decoder.weight if isinstance(self.decoder, nn.Linear) else y
+        return self.target_encoder(y, examples.actions)
+
+
+class TargetEncoder(nn.Module):
+    """T for targets that cannot be tied to O: a reward with its action, or the output of a user's decoder."""
+
+    def __init__(self, signature: Signature, settings: Settings) -> None:
+        super().__init__()
+        self.outputs = signature.outputs
+        sizes = [signature.outputs + signature.actions, settings.meta_width, settings.meta_width, settings.latent]
+        self.layers = mlp(sizes, settings.activation)
+
+    def forward(self, y: Float[Tensor, "*task row target"], actions: Tensor | None) -> Latents:
+        if actions is not None:
+            y = torch.cat([functional.one_hot(actions, self.outputs).expand(*y.shape[:-1], -1), y], dim=-1)
+        return self.layers(y)
+
+
+class Engine(nn.Module):
+    """M, H and F. It sees only points of Z, and cannot tell whether they stand for data or for tasks."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.task_network = TASK_NETWORKS[settings.task_network](settings)
+        self.meta_network = PooledMetaNetwork(settings) if settings.meta_network == "pooled" else None
+
+    def infer(self, level: Level, examples: Rows) -> Embedding:
+        """z = M({(input, target)})"""
+        if self.meta_network is not None:
+            return self.meta_network(examples.x, level.embed_targets(examples), examples.mask)
+        assert isinstance(self.task_network, LinearTaskNetwork) and level.prior is not None
+        return solve(self.task_network, level.prior, level.decoder, examples)
+
+    def perform(self, level: Level, z: Embedding, inputs: Latents) -> Float[Tensor, "*task row output"]:
+        """O(F_z(input))"""
+        return self.task_network(z, inputs, level.decoder)
+
+
+class Network(nn.Module):
+    """Basic tasks, meta-mappings and meta-classification, all through `Engine.infer` and `Engine.perform`."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        settings: Settings,
+        grammar: Grammar,
+        encoder: nn.Module | None = None,
+        decoder: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        latent, solved = settings.latent, settings.meta_network == "solved"
+        if solved and decoder is not None and not isinstance(decoder, nn.Linear):
+            raise InputError(
+                f"The solved M needs a linear decoder, and the domain's is a {type(decoder).__name__}. "
+                "Return a torch.nn.Linear, or use preset='compact'."
+            )
+        self.columns = Columns(signature) if encoder is None else None
+        self.target_scale = Standardise(1 if signature.actions else signature.outputs)
+        if encoder is None:
+            assert self.columns is not None
+            encoder = mlp([self.columns.size, *[settings.input_width] * 2, latent], settings.activation)
+        self.input_encoder = encoder
+        self.engine = Engine(settings)
+        self.separate_engine = None if settings.shared else Engine(settings)
+
+        free = self.engine.task_network.feature_count if solved and settings.free_weights else 0
+        self.embedding_size = latent * (1 + free)
+        untied = not solved and (signature.actions or decoder is not None)
+        self.basic = Level(
+            decoder if decoder is not None else nn.Linear(latent, signature.outputs, bias=settings.modern),
+            TargetEncoder(signature, settings) if untied else None,
+            Prior(latent, 0) if solved else None,
+        )
+        self.mapping = Level(nn.Identity(), None, Prior(latent, free) if solved else None)
+        self.question = Level(nn.Linear(latent, 1), None, Prior(latent, free) if solved else None)
+        self.log_confidence = nn.Parameter(torch.tensor(1.5))
+        language_encoder = RecurrentEncoder if settings.language_layers else AdditiveEncoder
+        self.language_encoder = language_encoder(grammar, settings) if grammar.slots else None
+
+    @property
+    def meta_engine(self) -> Engine:
+        """The engine of the levels above the basic one: the same, except in the ablation E.1."""
+        return self.separate_engine or self.engine
+
+    def embed_inputs(self, x: Float[Tensor, "*task row input"]) -> Latents:
+        return self.input_encoder(x.float() if self.columns is None else self.columns(x))
+
+    def embed_examples(self, examples: Rows) -> Rows:
+        return replace(examples, x=self.embed_inputs(examples.x), y=self.target_scale(examples.y))
+
+    # A meta-mapping is a basic task whose data are tasks: compare these two pairs of methods.
+
+    def infer_task(self, examples: Rows) -> Embedding:
+        return self.engine.infer(self.basic, self.embed_examples(examples))
+
+    def predict(self, task: Embedding, x: Float[Tensor, "*#task row input"]) -> Float[Tensor, "*task row output"]:
+        return self.target_scale.undo(self.engine.perform(self.basic, task, self.embed_inputs(x)))
+
+    def infer_mapping(
+        self, sources: Latents, targets: Latents, mask: Bool[Tensor, "*task row"] | None = None
+    ) -> Embedding:
+        return self.meta_engine.infer(self.mapping, Rows(sources, targets, mask))
+
+    def transform(self, mapping: Embedding, tasks: Latents) -> Latents:
+        return self.meta_engine.perform(self.mapping, mapping, tasks)
+
+    def infer_question(self, tasks: Latents, answers: Bool[Tensor, "*task row"]) -> Embedding:
+        return self.meta_engine.infer(self.question, Rows(tasks, 2.0 * answers.unsqueeze(-1) - 1))
+
+    def answer(self, question: Embedding, tasks: Latents) -> Float[Tensor, "*task row"]:
+        """The log odds of yes."""
+        outputs = self.meta_engine.perform(self.question, question, tasks)
+        return outputs.squeeze(-1) * self.log_confidence.exp()

@@ -1,0 +1,157 @@
+"""HoMM's settings, and the three presets."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, get_args, get_type_hints
+
+from homm.episodes import Signature
+from homm.errors import InputError
+from homm.networks import Activation
+
+Preset = Literal["default", "compact", "paper"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Sizes and recipe. The defaults are the `default` preset; docs/model.md explains each."""
+
+    # The network.
+    meta_network: Literal["solved", "pooled"] = "solved"
+    task_network: Literal["linear", "deep", "conditioned"] = "linear"
+    shared: bool = True
+    free_weights: bool = True
+    latent: int = 32
+    features: int = 63
+    input_width: int = 64
+    task_width: int = 128
+    meta_width: int = 128
+    hyper_width: int = 128
+    language_width: int = 64
+    language_layers: int = 0
+    activation: Activation = "silu"
+    modern: bool = True
+    xgrad: bool = True
+
+    # The objectives.
+    language: bool = True
+    questions: bool = True
+    derived: bool = True
+    behaviour_weight: float = 1.0
+    latent_weight: float = 0.1
+    question_weight: float = 1.0
+    loss_power: float = 0.0
+    loss_floor: float = 1e-3
+
+    # The batches.
+    steps: int = 3000
+    tasks_per_step: int = 32
+    input_sets: int = 8
+    probes: int = 32
+    mappings_per_step: int = 12
+    example_pairs: int = 60
+    probe_pairs: int = 8
+    few_shot_share: float = 0.5
+    refresh_every: int = 1
+
+    # The optimiser.
+    schedule: Literal["one_cycle", "epochs"] = "one_cycle"
+    optimiser: Literal["adam", "rmsprop"] = "adam"
+    learning_rate: float = 5e-3
+    weight_decay: float = 0.01
+    epochs: int = 4000
+    meta_learning_rate: float = 1e-5
+    meta_decay: float = 0.85
+    meta_floor: float = 1e-7
+
+    def __post_init__(self) -> None:
+        for name, kind in get_type_hints(Settings).items():
+            _check(name, getattr(self, name), kind)
+        if (self.schedule == "epochs") != (self.refresh_every == 0):
+            raise InputError("refresh_every=0, once an epoch, goes with schedule='epochs' and only with it.")
+        if self.meta_network == "solved" and self.task_network != "linear":
+            raise InputError(
+                f"The solved M needs an F that is linear in z, and task_network is {self.task_network!r}. "
+                "Use task_network='linear' or meta_network='pooled'."
+            )
+
+
+def _check(name: str, value: Any, kind: Any) -> None:
+    if choices := get_args(kind):
+        valid, wanted = value in choices, f"one of {', '.join(choices)}"
+    elif kind is bool:
+        valid, wanted = isinstance(value, bool), "True or False"
+    elif kind is int:
+        least = 0 if name in ("steps", "epochs", "language_layers", "refresh_every") else 1
+        valid, wanted = isinstance(value, int) and value >= least, f"a whole number from {least} up"
+    else:
+        valid, wanted = isinstance(value, int | float) and 0 <= value < math.inf, "a number from 0 up"
+    if not valid:
+        raise InputError(f"Setting {name} must be {wanted}; got {value!r}.")
+
+
+_COMPACT = Settings(
+    meta_network="pooled",
+    task_network="deep",
+    task_width=32,
+    language_layers=1,
+    loss_power=0.5,
+    steps=12000,
+    few_shot_share=0.2,
+    refresh_every=25,
+    learning_rate=3e-3,
+)
+_PAPER = Settings(
+    meta_network="pooled",
+    task_network="deep",
+    latent=512,
+    task_width=64,
+    meta_width=512,
+    hyper_width=512,
+    language_width=512,
+    language_layers=2,
+    activation="leaky_relu",
+    modern=False,
+    derived=False,
+    behaviour_weight=0.0,
+    latent_weight=1.0,
+    loss_power=1.0,
+    few_shot_share=0.0,
+    refresh_every=0,
+    schedule="epochs",
+    learning_rate=3e-5,
+    weight_decay=0.0,
+)
+
+# Each preset for supervised tasks, and for tasks that are learned from rewards.
+_PRESETS: dict[str, tuple[Settings, Settings]] = {
+    "default": (Settings(), Settings(steps=1000, input_sets=2, probes=256, mappings_per_step=6)),
+    "compact": (_COMPACT, replace(_COMPACT, steps=4000, input_sets=2, tasks_per_step=16, probes=128)),
+    "paper": (
+        _PAPER,
+        replace(
+            _PAPER,
+            language_layers=1,
+            optimiser="rmsprop",
+            learning_rate=1e-4,
+            epochs=40000,
+            meta_learning_rate=1e-4,
+            meta_decay=0.9,
+            meta_floor=3e-7,
+        ),
+    ),
+}
+
+
+def preset_settings(preset: str, signature: Signature, **overrides: Any) -> Settings:
+    if preset not in _PRESETS:
+        raise InputError(f"Unknown preset {preset!r}; choose from {', '.join(_PRESETS)}.")
+    names = [field.name for field in fields(Settings)]
+    if unknown := sorted(set(overrides) - set(names)):
+        raise InputError(f"Unknown setting {unknown[0]!r}. The settings are: {', '.join(names)}.")
+    settings = replace(_PRESETS[preset][signature.actions], **overrides)
+    length, other = ("epochs", "steps") if settings.schedule == "epochs" else ("steps", "epochs")
+    if other in overrides:
+        raise InputError(f"The {settings.schedule} schedule counts its length in {length}, not in {other}.")
+    return settings

@@ -1,0 +1,115 @@
+"""H and F: how an embedding z becomes a function on the latent space.
+
+Each class computes `decoder(F_z(v))`. Embeddings and inputs broadcast over their task axes.
+"""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from homm.learners.homm.settings import Settings
+from homm.networks import Gated, activation, mlp
+
+Embedding = Float[Tensor, "*#task embedding"]
+Inputs = Float[Tensor, "*#task row latent"]
+Outputs = Float[Tensor, "*task row output"]
+
+
+class DeepTaskNetwork(nn.Module):
+    """The paper's pair: H is a deep network that generates every weight of a four-layer F."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        latent, width = settings.latent, settings.hyper_width
+        self.residual = settings.modern
+        self.shapes = list(pairwise([latent, *[settings.task_width] * 3, latent]))
+        self.activation = activation(settings.activation)
+        self.hyper_network = nn.Sequential(mlp([latent, *[width] * 3], settings.activation), self.activation)
+        self.weight_heads = nn.ModuleList(nn.Linear(width, rows * columns) for rows, columns in self.shapes)
+        self.bias_heads = nn.ModuleList(nn.Linear(width, columns) for _, columns in self.shapes)
+        for head, (fan_in, _) in zip(self.weight_heads, self.shapes, strict=True):
+            assert isinstance(head, nn.Linear)
+            bound = 1 / math.sqrt(settings.task_width * width)
+            nn.init.uniform_(head.weight, -bound, bound)
+            # A modern F starts as an ordinary initialised network, which z then perturbs.
+            nn.init.normal_(head.bias, std=fan_in**-0.5 if settings.modern else 0.0)
+
+    def forward(self, z: Embedding, v: Inputs, decoder: nn.Module) -> Outputs:
+        code = self.hyper_network(z)
+        hidden = v
+        layers = zip(self.weight_heads, self.bias_heads, self.shapes, strict=True)
+        for depth, (weight_head, bias_head, shape) in enumerate(layers):
+            weights = weight_head(code).unflatten(-1, shape)
+            change = (self.activation(hidden) if depth else hidden) @ weights + bias_head(code).unsqueeze(-2)
+            hidden = hidden + change if self.residual and 0 < depth < len(self.shapes) - 1 else change
+        return decoder(v + hidden if self.residual else hidden)
+
+
+class ConditionedTaskNetwork(nn.Module):
+    """The paper's ablation E.2: no H, and an F with fixed weights that takes z as a second input."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.residual = settings.modern
+        self.from_input = nn.Linear(settings.latent, settings.hyper_width)
+        self.from_task = nn.Linear(settings.latent, settings.hyper_width, bias=False)
+        self.rest = nn.Sequential(
+            activation(settings.activation),
+            mlp([*[settings.hyper_width] * 3, settings.latent], settings.activation),
+        )
+
+    def forward(self, z: Embedding, v: Inputs, decoder: nn.Module) -> Outputs:
+        change = self.rest(self.from_input(v) + self.from_task(z).unsqueeze(-2))
+        return decoder(v + change if self.residual else change)
+
+
+class LinearTaskNetwork(nn.Module):
+    """F_z(v) = v + φ(v)·H(z), with H linear, so that M can solve for z.
+
+    H(z) = Σₖ zₖ Wₖ mixes a learned dictionary with the first `latent` numbers of z, its core. Any further
+    numbers are free weights, which H adds to that mixture as they are.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.latent = settings.latent
+        self.feature_count = 1 + settings.latent + settings.features
+        bounded = settings.features // 2
+        self.gated = Gated(settings.latent, settings.task_width)
+        self.unbounded = nn.Linear(settings.task_width, settings.features - bounded)
+        self.bounded = nn.Sequential(nn.Linear(settings.task_width, bounded), nn.Tanh())
+        shape = (self.latent, self.feature_count, self.latent)
+        self.dictionary = nn.Parameter(torch.randn(shape) / math.sqrt(self.feature_count * self.latent))
+
+    def features(self, v: Inputs) -> Float[Tensor, "*task row feature"]:
+        """φ: a constant, v itself, and learned functions of v, half of which saturate."""
+        hidden = self.gated(v)
+        return torch.cat([torch.ones_like(v[..., :1]), v, self.unbounded(hidden), self.bounded(hidden)], dim=-1)
+
+    def hyper_network(
+        self, z: Embedding, readout: Float[Tensor, "output latent"] | None = None
+    ) -> Float[Tensor, "*task feature output"]:
+        """H(z), seen through a linear readout. Applying that first keeps a basic task's weights small."""
+        weights = torch.tensordot(z[..., : self.latent], through(self.dictionary, readout), dims=1)
+        if z.shape[-1] == self.latent:
+            return weights
+        return weights + through(z[..., self.latent :].unflatten(-1, (-1, self.latent)), readout)
+
+    def forward(self, z: Embedding, v: Inputs, decoder: nn.Module) -> Outputs:
+        readout = decoder.weight if isinstance(decoder, nn.Linear) else None
+        change = torch.einsum("...rf,...fo->...ro", self.features(v), self.hyper_network(z, readout))
+        return decoder(v + change) if readout is None else decoder(v) + change
+
+
+def through(
+    weights: Float[Tensor, "*axes latent"], readout: Float[Tensor, "output latent"] | None
+) -> Float[Tensor, "*axes output"]:
+    return weights if readout is None else weights @ readout.T
+
+
+TASK_NETWORKS = {"deep": DeepTaskNetwork, "conditioned": ConditionedTaskNetwork, "linear": LinearTaskNetwork}

@@ -1,0 +1,1 @@
+"""The run folder: what a trained model looks like on disk."""

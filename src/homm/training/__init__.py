@@ -1,0 +1,1 @@
+"""The loop that every learner shares, and the batches that feed it."""
