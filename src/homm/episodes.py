@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
+
+Kind = Literal["mapping", "question", "task"]
+"""What a phrase can name."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Episodes(Tensors):
 class Phrases(Tensors):
     """Phrases, padded at the front with id 0. A slot is a word in its place in one form of phrase."""
 
+    kind: Kind
     words: Int[Tensor, "phrase token"]
     slots: Int[Tensor, "phrase token"]
     values: Float[Tensor, "phrase token"]
@@ -126,9 +130,7 @@ class Signature:
     """For each input, how many codes it has, or 0 if it is a quantity. Empty when all are quantities."""
 
 
-def masked_mean(
-    values: Float[Tensor, "*task row"], mask: Bool[Tensor, "*#task row"] | None
-) -> Float[Tensor, "*task"]:
+def masked_mean(values: Float[Tensor, "*task row"], mask: Bool[Tensor, "*#task row"] | None) -> Float[Tensor, "*task"]:
     """The mean over each task's real rows; 0 for a task that has none."""
     if mask is None:
         return values.mean(-1)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Literal
 
 import torch
 
-from homm.episodes import Phrases
+from homm.episodes import Kind, Phrases
 from homm.errors import InputError
 
-Kind = Literal["mapping", "question", "task"]
 NUMBER = "<number>"
-LARGEST_NUMBER = 1e12
+LARGEST_NUMBER, MOST_PHRASES = 1e12, 3000
 _DIGITS = r"[-+]?\s*(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _Form = tuple[Kind, str, int]
 
@@ -39,8 +37,14 @@ class Grammar:
         self._repeats: set[_Form] = set()
         self._scale = 0.0
         for kind, texts in phrases.items():
+            if len(texts) > MOST_PHRASES:
+                raise InputError(f"{len(texts):,} {kind} phrases is over the limit of {MOST_PHRASES:,}.")
+            readings: dict[str, str] = {}
             for text in texts:
-                self._learn(kind, text)
+                reading = repr(self._learn(kind, text))
+                if reading in readings:
+                    raise InputError(f"The {kind} phrases {readings[reading]!r} and {text!r} read the same.")
+                readings[reading] = text
         slots = [
             (form, place, word)
             for form, places in sorted(self._places.items())
@@ -59,9 +63,9 @@ class Grammar:
             words.append(padding + [self.words.index(token) for token in tokens])
             slots.append(padding + [self.slots[form, place, token] for place, token in enumerate(tokens)])
             values.append(padding + [number / (self._scale or 1) for number in numbers])
-        return Phrases(torch.tensor(words), torch.tensor(slots), torch.tensor(values, dtype=torch.float32))
+        return Phrases(kind, torch.tensor(words), torch.tensor(slots), torch.tensor(values, dtype=torch.float32))
 
-    def _learn(self, kind: Kind, text: str) -> None:
+    def _learn(self, kind: Kind, text: str) -> tuple[list[str], list[float]]:
         tokens, numbers = self._tokenise(text)
         form = (kind, tokens[0], len(tokens))
         for place, token in zip(self._places.setdefault(form, [set() for _ in tokens]), tokens, strict=True):
@@ -69,6 +73,7 @@ class Grammar:
         if _repeats_a_word(tokens):
             self._repeats.add(form)
         self._scale = max(self._scale, *map(abs, numbers))
+        return tokens, numbers
 
     def _tokenise(self, text: str) -> tuple[list[str], list[float]]:
         """Split into known words and numbers; also give each token's value, which is 0 for a word."""

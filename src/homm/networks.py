@@ -20,10 +20,16 @@ def activation(name: Activation) -> nn.Module:
 
 
 def mlp(sizes: list[int], nonlinearity: Activation) -> nn.Sequential:
-    """Dense layers of the given sizes, the last one linear."""
+    """Dense layers of the given sizes, the last one linear.
+
+    The weights start large enough to keep the signal's variance. From PyTorch's smaller default, a network
+    of products can sit for thousands of steps predicting each task's mean.
+    """
     layers: list[nn.Module] = []
     for fan_in, fan_out in pairwise(sizes):
-        layers += [nn.Linear(fan_in, fan_out), activation(nonlinearity)]
+        linear = nn.Linear(fan_in, fan_out)
+        nn.init.normal_(linear.weight, std=((2 if layers else 1) / fan_in) ** 0.5)
+        layers += [linear, activation(nonlinearity)]
     return nn.Sequential(*layers[:-1])
 
 

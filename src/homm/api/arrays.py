@@ -36,7 +36,10 @@ def examples(data: Any, signature: Signature, where: str = "") -> Matrix:
             if signature.actions
             else f"{where}this model is supervised, and takes no actions."
         )
-    parts = {"x": inputs(x, signature, where), "y": _matrix(y, 1 if signature.actions else signature.outputs, f"{where}y")}
+    parts = {
+        "x": inputs(x, signature, where),
+        "y": _matrix(y, 1 if signature.actions else signature.outputs, f"{where}y"),
+    }
     if signature.actions:
         parts["actions"] = _matrix(actions, 1, f"{where}actions")
         _check_codes(parts["actions"], np.array([signature.outputs]), f"{where}actions")
@@ -69,7 +72,11 @@ def chunks(
         mask = np.arange(longest) < counts[positions, None]
         padded = np.zeros((*mask.shape, matrices[0].shape[1]))
         padded[mask] = np.concatenate([matrices[position] for position in positions])
-        yield positions, torch.from_numpy(padded).to(device), None if mask.all() else torch.from_numpy(mask).to(device)
+        yield (
+            positions,
+            torch.from_numpy(padded).to(device),
+            None if mask.all() else torch.from_numpy(mask).to(device),
+        )
 
 
 def _matrix(values: Any, columns: int, name: str) -> Matrix:
@@ -78,7 +85,11 @@ def _matrix(values: Any, columns: int, name: str) -> Matrix:
     try:
         if np.iscomplexobj(values):
             raise TypeError("it is complex")
-        array = values.astype(float).filled(np.nan) if np.ma.isMaskedArray(values) else np.asarray(values, dtype=float)
+        array = (
+            values.astype(float).filled(np.nan)
+            if isinstance(values, np.ma.MaskedArray)
+            else np.asarray(values, dtype=float)
+        )
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}") from None
     if array.ndim == 1 and (columns == 1 or not array.size):

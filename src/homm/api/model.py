@@ -18,9 +18,9 @@ from torch import Tensor
 from homm.api import arrays
 from homm.api.store import Store, read_embedded
 from homm.api.tasks import Mapping, Task, Tasks, stack
-from homm.episodes import Signature
+from homm.episodes import Kind, Signature
 from homm.errors import InputError, RunError
-from homm.language import Grammar, Kind
+from homm.language import Grammar
 from homm.learners.homm.network import Network
 from homm.learners.homm.settings import Settings
 from homm.runs.folder import Location
@@ -75,7 +75,7 @@ class Model:
         return self._adapt(matrices)
 
     @torch.no_grad()
-    def mapping(self, cue: str | Iterable[tuple[Task, Task]]) -> Mapping:
+    def mapping(self, cue: str | Iterable[tuple[Task, Task] | tuple[Tasks, Tasks]]) -> Mapping:
         """The meta-mapping that a phrase names, or that (source, target) pairs of tasks show."""
         if isinstance(cue, str):
             return Mapping(self, self._read("mapping", cue))

@@ -16,7 +16,17 @@ from homm.errors import RunError
 from homm.language import Grammar
 from homm.learners.homm.network import Network
 from homm.learners.homm.settings import Settings
-from homm.runs.folder import REPORT, RESULTS, STORE, WEIGHTS, Location, new_run, read_settings, write_json, write_settings
+from homm.runs.folder import (
+    REPORT,
+    RESULTS,
+    STORE,
+    WEIGHTS,
+    Location,
+    new_run,
+    read_settings,
+    write_json,
+    write_settings,
+)
 from homm.runs.tensors import read_tensors, write_tensors
 from homm.training.loop import default_device
 
@@ -67,7 +77,9 @@ def load(path: Location, domain: Domain | None = None) -> Model:
     saved = read_settings(folder)
     if "learner" not in saved:
         runs = ", ".join(str(run) for run in sorted(folder.glob("seed-*")))
-        raise RunError(f"{folder} holds several models. Load one of {runs}." if runs else f"{folder} holds scores only.")
+        raise RunError(
+            f"{folder} holds several models. Load one of {runs}." if runs else f"{folder} holds scores only."
+        )
     try:
         signature = Signature(**{**saved["signature"], "categories": tuple(saved["signature"]["categories"])})
         blueprint = Blueprint(

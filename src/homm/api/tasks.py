@@ -84,7 +84,7 @@ class Tasks(Embedded, Sequence[Task]):
         if len(x) != len(self):
             raise InputError(f"There are {len(self)} tasks, but inputs for {len(x)}.")
         matrices = [arrays.inputs(own, self.model.signature, f"Task {index}: ") for index, own in enumerate(x)]
-        results = {}
+        results: dict[int, np.ndarray] = {}
         for positions, padded, _ in arrays.chunks(matrices, self.z.device):
             outputs = _predict(self.model, self.z[positions], padded)
             results.update(zip(positions, outputs, strict=True))
@@ -129,7 +129,7 @@ def check_owner(model: Model, item: Embedded) -> None:
 
 
 def _predict_shared(model: Model, z: Float[Tensor, "task latent"], x: Any) -> Float[np.ndarray, "task row *output"]:
-    shared = torch.tensor(arrays.inputs(x, model.signature), device=z.device).unsqueeze(0)
+    shared = torch.from_numpy(arrays.inputs(x, model.signature).copy()).to(z.device).unsqueeze(0)
     tasks_at_once = max(1, 8 * arrays.CHUNK_ROWS // max(1, min(shared.shape[1], arrays.CHUNK_ROWS)))
     return np.concatenate([_predict(model, part, shared) for part in z.split(tasks_at_once)])
 

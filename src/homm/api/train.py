@@ -19,7 +19,7 @@ from homm.learners.homm.settings import preset_settings
 from homm.runs.folder import Location, new_run
 from homm.training.batches import Batches
 from homm.training.epochs import EpochBatches
-from homm.training.loop import fit
+from homm.training.loop import default_device, fit
 
 SCALING_TASKS, SCALING_ROWS = 1024, 1024
 
@@ -46,7 +46,9 @@ def train(
     seed = int(seed)
     with nullcontext() if out is None else new_run(out, overwrite) as folder:
         trainee, batches, blueprint = prepare(_domain(domain, seed), preset, seed, **settings)
-        model = Model(trainee.network, blueprint, fit(trainee, batches, seed, progress))
+        curves = fit(trainee, batches, seed, progress)
+        trainee.conclude(batches.everything(np.random.default_rng([seed, 0, 3])).to(default_device()))
+        model = Model(trainee.network, blueprint, curves)
         if folder is not None:
             write_run(model, folder)
     return model
@@ -57,9 +59,7 @@ def prepare(domain: Domain, preset: str, seed: int, **overrides: Any) -> tuple[H
     settings = preset_settings(preset, domain.signature, **overrides)
     batches = (EpochBatches if settings.schedule == "epochs" else Batches)(domain, settings, seed)
     own = type(domain).encoder is not Domain.encoder or type(domain).decoder is not Domain.decoder
-    blueprint = Blueprint(
-        type(domain).__name__, preset, seed, domain.signature, settings, batches.grammar.phrases, own
-    )
+    blueprint = Blueprint(type(domain).__name__, preset, seed, domain.signature, settings, batches.grammar.phrases, own)
     network = build_network(blueprint, domain)
     if settings.modern:
         rng = np.random.default_rng(seed)
@@ -67,7 +67,7 @@ def prepare(domain: Domain, preset: str, seed: int, **overrides: Any) -> tuple[H
         network.target_scale.measure(rows.y)
         if network.columns is not None:
             network.columns.standardise.measure(rows.x)
-    return HommLearner(network, settings, batches.steps_per_epoch), batches, blueprint
+    return HommLearner(network, settings, batches.workload()), batches, blueprint
 
 
 def _domain(domain: Domain | str, seed: int) -> Domain:

@@ -101,9 +101,7 @@ class Domain(ABC):
         """Your own O, from `latent` numbers to the standardised outputs; None for a linear one."""
         return None
 
-    def sample(
-        self, tasks: Float[np.ndarray, "group task parameter"], rows: int, rng: np.random.Generator
-    ) -> Rows:
+    def sample(self, tasks: Float[np.ndarray, "group task parameter"], rows: int, rng: np.random.Generator) -> Rows:
         """Fresh rows for groups of tasks. The tasks of a group are shown the same inputs and actions."""
         groups, size = tasks.shape[:2]
         signature = self.signature
@@ -123,7 +121,7 @@ class Domain(ABC):
 
 
 def _checked(values: np.ndarray, shape: tuple[int, ...], method: str) -> np.ndarray:
-    values = np.require(values, float, "CW")
+    values = np.require(values, float, ["C", "W"])
     if values.shape != shape and (*values.shape, 1) != shape:
         raise InputError(f"The domain's {method}() must give shape {shape}; got {values.shape}.")
     return values.reshape(shape)

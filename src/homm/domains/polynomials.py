@@ -114,7 +114,10 @@ class Polynomials(Domain):
         self.all_derived = all_derived
 
     def curriculum(self) -> Curriculum:
-        return Curriculum.from_sources(self.sources, TRAINED_MAPPINGS, QUESTIONS)
+        # Squaring needs two sources that it applies to: one to show and one to score.
+        squarable = np.isfinite(square(self.sources)).all(axis=1).sum() >= 2
+        mappings = {name: own for name, own in TRAINED_MAPPINGS.items() if squarable or own is not square}
+        return Curriculum.from_sources(self.sources, mappings, QUESTIONS)
 
     def inputs(self, count: int, rng: np.random.Generator) -> Float[np.ndarray, "count 4"]:
         return rng.uniform(-1, 1, (count, VARIABLES)) * _choose(rng.integers(1, VARIABLES + 1, count), rng)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from homm.domains.base import Domain, Question, TaskArray
 from homm.episodes import Rows
 
 MAPPING_EXAMPLES = 1024
+EXAMPLES, LANGUAGE = "From examples", "From language"
 Scores = dict[str, dict[str, float]]
 """For each method, its score in each cell."""
 
@@ -54,14 +57,14 @@ def classification(
     held_out: tuple[TaskArray, Tasks],
 ) -> Scores:
     """Accuracy on held-out tasks. A question's examples are the trained tasks."""
-    scores: Scores = {"From examples": {}, "From language": {}, "Majority class": {}}
-    for phrase, ask in questions.items():
+    settings, scores = model.blueprint.settings, defaultdict[str, dict[str, float]](dict)
+    for phrase, ask in questions.items() if settings.questions else ():
         truth, answers = ask(held_out[0]), ask(trained[0])
-        guesses = {
-            "From examples": model.classify(held_out[1], zip(trained[1], answers, strict=True)),
-            "From language": model.classify(held_out[1], phrase),
-            "Majority class": truth.mean() > 0.5,
-        }
-        for method, guess in guesses.items():
+        guesses: dict[str, Any] = {EXAMPLES: model.classify(held_out[1], zip(trained[1], answers, strict=True))}
+        if settings.language:
+            guesses[LANGUAGE] = model.classify(held_out[1], phrase)
+        for method, guess in (guesses | {"Majority class": truth.mean() > 0.5}).items():
             scores[method][phrase] = float(np.mean(guess == truth))
-    return {method: {"All questions": float(np.mean(list(cells.values()))), **cells} for method, cells in scores.items()}
+    return {
+        method: {"All questions": float(np.mean(list(cells.values()))), **cells} for method, cells in scores.items()
+    }

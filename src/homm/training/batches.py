@@ -10,10 +10,20 @@ import torch
 from jaxtyping import Int
 
 from homm.domains.base import Domain
-from homm.episodes import DescribedTasks, Episodes, MappingEpisodes, MetaBatch, Phrases, QuestionEpisodes, Rows
-from homm.language import Grammar, Kind
+from homm.episodes import (
+    DescribedTasks,
+    Episodes,
+    Kind,
+    MappingEpisodes,
+    MetaBatch,
+    Phrases,
+    QuestionEpisodes,
+    Rows,
+)
+from homm.language import Grammar
+from homm.learners.homm.learner import Workload
 from homm.learners.homm.settings import Settings
-from homm.training.relations import derive, example_count, split_pairs
+from homm.training.relations import derive, example_count, pad_pairs, split_pairs
 
 Positions = Int[np.ndarray, " task"]
 QUESTION_TASKS = 256
@@ -42,7 +52,9 @@ class Batches:
         self.grammar = Grammar(
             {"mapping": self.names, "question": self.questions, "task": self.descriptions} if settings.language else {}
         )
-        self._phrases = {kind: self.grammar.encode(kind, texts) for kind, texts in self.grammar.phrases.items() if texts}
+        # Only a recurrent L learns step by step.
+        stepwise = self.grammar.phrases if settings.language_layers else {}
+        self._phrases = {kind: self.grammar.encode(kind, texts) for kind, texts in stepwise.items() if texts}
 
     def __call__(self, step: int, rng: np.random.Generator) -> MetaBatch:
         settings = self.settings
@@ -53,6 +65,21 @@ class Batches:
             mappings=self.mapping_episodes(rng) if self.mappings else None,
             questions=self.question_episodes(np.arange(len(self.questions)), rng),
             described=self.described(rng.integers(len(self.tasks), size=settings.tasks_per_step), rng),
+        )
+
+    def workload(self) -> Workload:
+        return Workload(len(self.tasks), sum(map(len, self.mappings)), self.steps_per_epoch)
+
+    def everything(self, rng: np.random.Generator) -> MetaBatch:
+        """Every task, with all the pairs of every named mapping and all the answers to every question."""
+        positions = np.arange(len(self.tasks))
+        pairs = pad_pairs(self.mappings) if self.mappings else None
+        return MetaBatch(
+            library=self.rows(positions, 4 * self.domain.examples, 8 * self.settings.input_sets, rng),
+            mappings=None if pairs is None else MappingEpisodes(pairs, pairs, None),
+            questions=QuestionEpisodes(torch.from_numpy(positions), self.answers, len(positions))
+            if self.questions
+            else None,
         )
 
     def rows(self, positions: Positions, count: int, groups: int, rng: np.random.Generator) -> Rows:
@@ -95,7 +122,9 @@ class Batches:
 
     def described(self, positions: Positions, rng: np.random.Generator) -> DescribedTasks | None:
         phrases = self.phrases("task", positions)
-        return phrases and DescribedTasks(phrases, self.rows(positions, self.settings.probes, 1, rng))
+        if phrases is None:
+            return None
+        return DescribedTasks(phrases, self.rows(positions, self.settings.probes, 1, rng))
 
     def phrases(self, kind: Kind, positions: Positions) -> Phrases | None:
         return self._phrases[kind][positions] if kind in self._phrases else None

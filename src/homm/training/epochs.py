@@ -46,7 +46,8 @@ class EpochBatches(Batches):
             return MetaBatch(library=library, questions=self.question_episodes(positions, rng))
         examples, probes = split_pairs([self.mappings[index] for index in positions], ROWS, ROWS, rng)
         return MetaBatch(
-            library=library, mappings=MappingEpisodes(examples, probes, None, self.phrases("mapping", positions))
+            library=library,
+            mappings=MappingEpisodes(examples, probes, None, self.phrases("mapping", positions)),
         )
 
     def _plan(self, epoch: int) -> list[tuple[str, Positions]]:
@@ -63,7 +64,10 @@ class EpochBatches(Batches):
         if renewal != self._renewal:
             rng = np.random.default_rng([self.seed, renewal, 2])
             count = max(ROWS, self.domain.examples + 1)
-            self._renewal, self._data = renewal, self.rows(np.arange(len(self.tasks)), count, len(self.tasks), rng)
+            self._renewal, self._data = (
+                renewal,
+                self.rows(np.arange(len(self.tasks)), count, len(self.tasks), rng),
+            )
         return self._data
 
     def _split(self, data: Rows, positions: Positions, rng: np.random.Generator) -> Episodes:

@@ -32,18 +32,25 @@ def fit(
 ) -> Curves:
     """Train `learner` in place. Each step's batch depends on the seed and the step, and on nothing else."""
     device = next(learner.parameters()).device
-    stages = learner.stages()
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    stages = [stage for stage in learner.stages() if stage.steps]
     total = sum(stage.steps for stage in stages)
     curves: Curves = defaultdict(list)
     recent: dict[str, list[float]] = defaultdict(list)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
     learner.train()
     done = 0
-    with Progress(*columns, console=Console(stderr=True), disable=not progress, refresh_per_second=2) as bar:
+    with (
+        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+        torch.enable_grad(),
+        Progress(*columns, console=Console(stderr=True), disable=not progress, refresh_per_second=2) as bar,
+    ):
         for stage in stages:
             line = bar.add_task(stage.name, total=stage.steps)
             for step in range(stage.steps):
-                batch = batches(done, np.random.default_rng([seed, done])).to(device)
+                rng = np.random.default_rng([seed, done])
+                generator.manual_seed(int(rng.integers(2**63)))  # for layers such as dropout
+                batch = batches(done, rng).to(device)
                 for name, value in take_step(learner, stage, batch, step).items():
                     recent[name].append(value)
                 done += 1

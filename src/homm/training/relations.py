@@ -57,4 +57,5 @@ def pad_pairs(mappings: Sequence[PairArray]) -> Pairs:
     mask = np.arange(counts.max()) < counts[:, None]
     padded = np.zeros((*mask.shape, 2), dtype=np.int64)
     padded[mask] = np.concatenate(mappings)
-    return Pairs(*torch.from_numpy(padded).unbind(-1), torch.from_numpy(mask))
+    sources, targets = torch.from_numpy(padded).unbind(-1)
+    return Pairs(sources, targets, torch.from_numpy(mask))

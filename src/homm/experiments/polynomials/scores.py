@@ -16,7 +16,15 @@ from homm.api.model import Model
 from homm.api.tasks import Tasks
 from homm.domains.base import TaskArray
 from homm.domains.polynomials import HELD_OUT_MAPPINGS, QUESTIONS, TRAINED_MAPPINGS, Polynomials, evaluate
-from homm.experiments.scoring import MAPPING_EXAMPLES, Scores, adapt, classification, map_strictly
+from homm.experiments.scoring import (
+    EXAMPLES,
+    LANGUAGE,
+    MAPPING_EXAMPLES,
+    Scores,
+    adapt,
+    classification,
+    map_strictly,
+)
 
 SCORED_ROWS = 1024
 BASIC_CELLS = ("Basic, trained", "Basic, held out")
@@ -26,7 +34,7 @@ MAPPING_CELLS = (
     "Held-out mapping, trained task",
     "Held-out mapping, held-out task",
 )
-EXAMPLES, LANGUAGE, ZERO, UNMAPPED = "From examples", "From language", "Predicting zero", "Source unmapped"
+ZERO, UNMAPPED = "Predicting zero", "Source unmapped"
 
 
 def errors(

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from jaxtyping import Float
+import math
+
+import torch
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from homm.episodes import Phrases
-from homm.language import Grammar
+from homm.episodes import Kind, Phrases
+from homm.language import NUMBER, Grammar
 from homm.learners.homm.settings import Settings
-from homm.networks import Gated, mlp
+from homm.networks import mlp
+
+# The choices for one place of a phrase: (how alike different words leave two phrases, how far a number's
+# likeness reaches). Near 1 the words' effects add up, below 0 they are opposites, and reach 0 is linear.
+WORD_KERNELS = [(alike, 0.0) for alike in (0.99, 0.9, 0.6, 0.2, -0.5, -0.9, -0.97)]
+NUMBER_KERNELS = [(alike, reach) for reach in (0.0, 1.0, 0.3) for alike in (0.99, 0.6, 0.1)]
+NUGGET = 1e-6
 
 
 class RecurrentEncoder(nn.Module):
@@ -27,18 +36,73 @@ class RecurrentEncoder(nn.Module):
         return self.dense(states[:, -1])
 
 
-class AdditiveEncoder(nn.Module):
-    """A sum over the words in their places, which composes in new phrases, and a gated correction."""
+class KernelEncoder(nn.Module):
+    """Interpolates between the embeddings that M gave the trained phrases, by kernel regression.
 
-    def __init__(self, grammar: Grammar, settings: Settings) -> None:
+    Phrases are alike if they have the same words in the same places, and near numbers. For each place in
+    each form of phrase, the marginal likelihood decides how.
+    """
+
+    def __init__(self, grammar: Grammar, latent: int, embedding_size: int) -> None:
         super().__init__()
-        width = settings.language_width
-        self.slots = nn.Embedding(len(grammar.slots) + 1, 2 * width, padding_idx=0)
-        nn.init.normal_(self.slots.weight[1:], std=0.1)
-        self.linear = nn.Linear(width, settings.latent)
-        self.correction = nn.Sequential(Gated(width, width), nn.Linear(width, settings.latent, bias=False))
+        self.number_id = grammar.words.index(NUMBER)
+        self.known = {kind: grammar.encode(kind, texts) for kind, texts in grammar.phrases.items() if texts}
+        for kind, phrases in self.known.items():
+            count, size = len(phrases.words), latent if kind == "task" else embedding_size
+            self.register_buffer(f"{kind}_weights", torch.zeros(count, size, dtype=torch.float64))
+            self.register_buffer(f"{kind}_kernels", torch.zeros(count, grammar.length, 2, dtype=torch.float64))
 
-    def forward(self, phrases: Phrases) -> Float[Tensor, "phrase latent"]:
-        meaning, per_unit = self.slots(phrases.slots).chunk(2, dim=-1)
-        total = (meaning + per_unit * phrases.values.unsqueeze(-1)).sum(dim=-2)
-        return self.linear(total) + self.correction(total)
+    def forward(self, phrases: Phrases) -> Float[Tensor, "phrase embedding"]:
+        known = self.known[phrases.kind].to(phrases.words.device)
+        alike = self._likeness(phrases, known, self.get_buffer(f"{phrases.kind}_kernels"))
+        return (alike @ self.get_buffer(f"{phrases.kind}_weights")).float()
+
+    def fit(
+        self,
+        kind: Kind,
+        embeddings: Float[Tensor, "phrase embedding"],
+        effects: Float[Tensor, "phrase effect"],
+    ) -> None:
+        """Kernels are chosen to fit `effects`, what each phrase's embedding does, rather than its numbers."""
+        known = self.known[kind].to(embeddings.device)
+        forms = _forms(known)
+        for form in forms.unique():
+            own, targets = known[forms == form], embeddings[forms == form].double()
+            done = effects[forms == form].double()
+            kernel = self._choose_kernel(own, done @ done.T)
+            self.get_buffer(f"{kind}_weights")[forms == form] = torch.linalg.solve(
+                self._likeness(own, own, kernel), targets
+            )
+            self.get_buffer(f"{kind}_kernels")[forms == form] = kernel
+
+    def _choose_kernel(self, phrases: Phrases, products: Float[Tensor, "phrase phrase"]) -> Float[Tensor, "token 2"]:
+        def cost(kernel: Float[Tensor, "token 2"]) -> float:
+            factor, failed = torch.linalg.cholesky_ex(self._likeness(phrases, phrases, kernel))
+            misfit = torch.cholesky_solve(products, factor).trace()
+            return math.inf if failed else float(len(products) * misfit.log() + 2 * factor.diagonal().log().sum())
+
+        kernel = products.new_tensor(WORD_KERNELS[0]).repeat(phrases.words.shape[1], 1)
+        varies = (phrases.slots != phrases.slots[0]) | (phrases.values != phrases.values[0])
+        # Three phrases cannot tell the kernels apart, and keep the simplest.
+        for place in 2 * varies.any(dim=0).nonzero().flatten().tolist() if len(products) > 3 else ():
+            choices = NUMBER_KERNELS if (phrases.words[:, place] == self.number_id).any() else WORD_KERNELS
+            candidates = kernel.repeat(len(choices), 1, 1)
+            candidates[:, place] = kernel.new_tensor(choices)
+            kernel = min(candidates, key=cost)
+        return kernel
+
+    def _likeness(
+        self, phrases: Phrases, known: Phrases, kernels: Float[Tensor, "*known token 2"]
+    ) -> Float[Tensor, "phrase known"]:
+        floor, reach = kernels.unbind(dim=-1)
+        same = phrases.slots.unsqueeze(1) == known.slots
+        a, b = phrases.values.double().unsqueeze(1), known.values.double()
+        numbers = torch.where(reach > 0, (-(((a - b) / reach) ** 2) / 2).exp(), a * b)
+        places = floor + (1 - floor) * same * torch.where(known.words == self.number_id, numbers, 1.0)
+        same_form = _forms(phrases).unsqueeze(1) == _forms(known)
+        return places.prod(dim=-1) * same_form + NUGGET * (same & (a == b)).all(dim=-1)
+
+
+def _forms(phrases: Phrases) -> Int[Tensor, " phrase"]:
+    """The slot of each phrase's first word, which no other form has."""
+    return phrases.slots.gather(1, (phrases.slots == 0).sum(dim=1, keepdim=True)).squeeze(1)

@@ -3,33 +3,50 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
-from homm.episodes import MappingEpisodes, MetaBatch, QuestionEpisodes, Rows, masked_mean, observed
+from homm.episodes import MappingEpisodes, MetaBatch, Pairs, QuestionEpisodes, Rows, masked_mean, observed
 from homm.learners.base import Learner, Losses, Stage, Update
+from homm.learners.homm.language_encoders import KernelEncoder
 from homm.learners.homm.network import Network
 from homm.learners.homm.settings import Settings
-from homm.learners.homm.task_networks import Embedding
+from homm.learners.homm.task_networks import Embedding, LinearTaskNetwork
 
 Library = Float[Tensor, "task latent"]
-LIBRARY_ROWS = 200_000  # embedded at once
+LIBRARY_ROWS = 16_384  # embedded at once
+WARM_UP, MAIN = "warm-up", "training"
 WARM_UP_SHARE = 0.1
 EPOCHS_PER_DECAY = 100
 BASE_DECAY, BASE_FLOOR = 0.85, 3e-8
 
 
-class HommLearner(Learner[MetaBatch]):
-    """Trains a `Network`. `steps_per_epoch` matters to the paper's schedule only."""
+@dataclass(frozen=True)
+class Workload:
+    """How much there is to train on."""
 
-    def __init__(self, network: Network, settings: Settings, steps_per_epoch: int = 1) -> None:
+    tasks: int
+    pairs: int
+    steps_per_epoch: int = 1
+
+
+class HommLearner(Learner[MetaBatch]):
+    """Trains a `Network`."""
+
+    def __init__(self, network: Network, settings: Settings, workload: Workload) -> None:
         super().__init__()
         self.network = network
         self.settings = settings
-        self.steps_per_epoch = steps_per_epoch
+        self.steps_per_epoch = workload.steps_per_epoch
+        # The shared weights would memorise a few relations. The solved M can do without their help, so
+        # for it small curricula train mainly the priors, which Adam moves at full speed regardless.
+        enough = settings.enough_relations if settings.meta_network == "solved" else 1
+        self.mapping_share = min(1.0, workload.pairs / enough) ** 2
+        self.question_share = min(1.0, workload.tasks / enough)
         self.register_buffer("library", torch.empty(0))
         self.library: Library
 
@@ -38,6 +55,8 @@ class HommLearner(Learner[MetaBatch]):
         if batch.basic is not None:
             tasks = network.infer_task(batch.basic.examples)
             losses["basic"] = self._shape(task_errors(network, tasks, batch.basic.probes)).mean()
+            if self.settings.meta_network == "solved":
+                losses["orthonormal"] = self.settings.orthonormal_weight * self._skew(batch.basic.probes)
         if batch.described is not None:
             assert network.language_encoder is not None
             tasks = network.language_encoder(batch.described.phrases)
@@ -45,45 +64,77 @@ class HommLearner(Learner[MetaBatch]):
         library = self.library
         if batch.library is not None:
             # Gradient reaches the embeddings only if they are recomputed at every step.
-            with torch.set_grad_enabled(self.settings.refresh_every == 1 and self.settings.xgrad):
+            with torch.set_grad_enabled(self.settings.refresh_every == 1):
                 library = self._embed_library(batch.library)
             self.library = library.detach()
+        if stage == WARM_UP:
+            return losses
         if batch.mappings is not None:
             losses |= self._mapping_losses(batch.mappings, library)
         if batch.questions is not None:
             losses |= self._question_losses(batch.questions, library)
         return losses
 
+    @torch.no_grad()
+    def conclude(self, everything: MetaBatch) -> None:
+        """Fit the kernel L, if that is the one in use, to what M makes of the whole curriculum."""
+        network, encoder = self.network, self.network.language_encoder
+        if not isinstance(encoder, KernelEncoder) or everything.library is None:
+            return
+        library = self._embed_library(everything.library)
+        sample = library[:: math.ceil(len(library) / 256)].unsqueeze(0)
+        if "task" in encoder.known:
+            tasks = library[: len(encoder.known["task"].words)]
+            encoder.fit("task", tasks, tasks)
+        if everything.mappings is not None:
+            mappings = self._infer_mappings(everything.mappings.examples, library)
+            encoder.fit("mapping", mappings, network.transform(mappings, sample).flatten(1))
+        if (asked := everything.questions) is not None:
+            questions = network.infer_question(library[asked.tasks].unsqueeze(0), asked.answers)
+            encoder.fit("question", questions, network.answer(questions, sample))
+
+    def _skew(self, rows: Rows) -> Float[Tensor, ""]:
+        """How far the basic tasks' basis functions are from orthonormal.
+
+        When they are orthonormal, the distance between two embeddings is the distance between the two
+        behaviours, and a mapping inferred from few pairs extends to other tasks in the plainest way.
+        """
+        network, task_network = self.network, self.network.engine.task_network
+        assert isinstance(task_network, LinearTaskNetwork) and isinstance(network.basic.decoder, torch.nn.Linear)
+        features = task_network.features(network.embed_inputs(rows.x))
+        basis = task_network.basis(features, network.basic.decoder.weight).flatten(0, -2)
+        excess = basis.T @ basis / len(basis) - torch.eye(basis.shape[1], device=basis.device)
+        return excess.square().sum() / len(excess)
+
+    def _infer_mappings(self, pairs: Pairs, library: Library) -> Embedding:
+        return self.network.infer_mapping(_lookup(library, pairs.sources), _lookup(library, pairs.targets), pairs.mask)
+
     def _embed_library(self, rows: Rows) -> Library:
-        groups = max(1, LIBRARY_ROWS // rows.y[0].shape[:-1].numel())
+        # Chunks save memory only where no graph is kept.
+        groups = len(rows.y) if torch.is_grad_enabled() else max(1, LIBRARY_ROWS // rows.y[0].shape[:-1].numel())
         parts = [self.network.infer_task(rows[at : at + groups]) for at in range(0, len(rows.y), groups)]
         return torch.cat(parts).flatten(0, -2)
 
     def _mapping_losses(self, episodes: MappingEpisodes, library: Library) -> Losses:
         network, settings = self.network, self.settings
-        examples, probes = episodes.examples, episodes.probes
-        cues = {
-            "mapping": network.infer_mapping(
-                _lookup(library, examples.sources), _lookup(library, examples.targets), examples.mask
-            )
-        }
+        probes = episodes.probes
+        cues = {"mapping": self._infer_mappings(episodes.examples, library)}
         if episodes.phrases is not None:
             assert network.language_encoder is not None
             cues["mapping from language"] = network.language_encoder(episodes.phrases)
         sources = _lookup(library, probes.sources)
         # Were the targets to move under the latent loss, all tasks would collapse to one point.
         targets = _lookup(library.detach(), probes.targets)
-        spread = library.detach().var(dim=0, correction=0).mean() + 1e-12 if settings.modern else 1.0
         losses = {}
         for name, mappings in cues.items():
             count = len(mappings)
             mapped = network.transform(mappings, sources[:count])
-            distances = (mapped - targets[:count]).square().mean(-1) / spread
+            distances = (mapped - targets[:count]).square().mean(-1)
             loss = settings.latent_weight * self._shape(masked_mean(distances, probes.mask[:count]))
             if episodes.target_rows is not None:
                 errors = task_errors(network, mapped, episodes.target_rows[:count])
                 loss = loss + settings.behaviour_weight * self._shape(masked_mean(errors, probes.mask[:count]))
-            losses[name] = loss.mean()
+            losses[name] = self.mapping_share * loss.mean()
         return losses
 
     def _question_losses(self, episodes: QuestionEpisodes, library: Library) -> Losses:
@@ -95,7 +146,8 @@ class HommLearner(Learner[MetaBatch]):
             cues["question from language"] = network.language_encoder(episodes.phrases)
         truth = episodes.answers[:, shown:].float()
         return {
-            name: self.settings.question_weight
+            name: self.question_share
+            * self.settings.question_weight
             * functional.binary_cross_entropy_with_logits(network.answer(questions, tasks[:, shown:]), truth)
             for name, questions in cues.items()
         }
@@ -110,13 +162,19 @@ class HommLearner(Learner[MetaBatch]):
     def stages(self) -> list[Stage]:
         settings = self.settings
         if settings.schedule == "one_cycle":
-            update = Update(self._optimiser(settings.learning_rate), lambda step: _one_cycle(step / settings.steps))
-            return [Stage("training", settings.steps, (update,), clip=1.0)]
+            # Basic tasks come first, so that mappings start from embeddings that mean something.
+            optimiser, warm = self._optimiser(settings.learning_rate), int(WARM_UP_SHARE * settings.steps)
+            rising = Update(optimiser, lambda step: (step + 1) / warm)
+            falling = Update(optimiser, lambda step: (1 + math.cos(math.pi * step / (settings.steps - warm))) / 2)
+            return [
+                Stage(WARM_UP, warm, (rising,), clip=1.0),
+                Stage(MAIN, settings.steps - warm, (falling,), clip=1.0),
+            ]
         updates = (
             self._decaying(settings.learning_rate, BASE_DECAY, BASE_FLOOR, basic=True),
             self._decaying(settings.meta_learning_rate, settings.meta_decay, settings.meta_floor, basic=False),
         )
-        return [Stage("training", settings.epochs * self.steps_per_epoch, updates)]
+        return [Stage(MAIN, settings.epochs * self.steps_per_epoch, updates)]
 
     def _decaying(self, rate: float, decay: float, floor: float, basic: bool) -> Update:
         """The paper's schedule, in which basic tasks and meta tasks each have an optimiser."""
@@ -129,7 +187,10 @@ class HommLearner(Learner[MetaBatch]):
 
     def _optimiser(self, rate: float) -> torch.optim.Optimizer:
         groups = [
-            {"params": [p for p in self.parameters() if p.ndim > 1], "weight_decay": self.settings.weight_decay},
+            {
+                "params": [p for p in self.parameters() if p.ndim > 1],
+                "weight_decay": self.settings.weight_decay,
+            },
             {"params": [p for p in self.parameters() if p.ndim <= 1], "weight_decay": 0.0},
         ]
         if self.settings.optimiser == "rmsprop":
@@ -141,12 +202,6 @@ def task_errors(network: Network, tasks: Embedding, rows: Rows) -> Float[Tensor,
     """Each task's mean squared error on its rows, in standardised units."""
     errors = (observed(network.predict(tasks, rows.x), rows) - rows.y) / network.target_scale.scale
     return masked_mean(errors.float().square().mean(-1), rows.mask)
-
-
-def _one_cycle(progress: float) -> float:
-    if progress < WARM_UP_SHARE:
-        return 0.04 + 0.96 * progress / WARM_UP_SHARE
-    return (1 + math.cos(math.pi * (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))) / 2
 
 
 def _lookup(library: Library, positions: Tensor) -> Float[Tensor, "*position latent"]:

@@ -16,7 +16,7 @@ from torch.nn import functional
 from homm.episodes import Rows, Signature
 from homm.errors import InputError
 from homm.language import Grammar
-from homm.learners.homm.language_encoders import AdditiveEncoder, RecurrentEncoder
+from homm.learners.homm.language_encoders import KernelEncoder, RecurrentEncoder
 from homm.learners.homm.pooled import PooledMetaNetwork
 from homm.learners.homm.settings import Settings
 from homm.learners.homm.solved import Prior, solve
@@ -29,17 +29,19 @@ Latents = Float[Tensor, "*#task row latent"]
 class Level(nn.Module):
     """What tells basic tasks, mappings and questions apart: how targets enter Z and outputs leave it."""
 
-    def __init__(self, decoder: nn.Module, target_encoder: nn.Module | None, prior: Prior | None) -> None:
+    def __init__(self, decoder: nn.Module, target_encoder: nn.Module | None = None) -> None:
         super().__init__()
         self.decoder = decoder
         self.target_encoder = target_encoder
-        self.prior = prior
+        self.prior: Prior | None = None
 
     def embed_targets(self, examples: Rows) -> Latents:
         """T. Without an encoder of its own it is tied to O."""
         y = examples.y
         if self.target_encoder is None:
-            return y @ self.decoder.weight if isinstance(self.decoder, nn.Linear) else y
+            if not isinstance(self.decoder, nn.Linear):
+                return y
+            return y @ self.decoder.weight * self.decoder.in_features**0.5
         return self.target_encoder(y, examples.actions)
 
 
@@ -49,7 +51,7 @@ class TargetEncoder(nn.Module):
     def __init__(self, signature: Signature, settings: Settings) -> None:
         super().__init__()
         self.outputs = signature.outputs
-        sizes = [signature.outputs + signature.actions, settings.meta_width, settings.meta_width, settings.latent]
+        sizes = [signature.outputs + signature.actions, *[settings.latent] * 3]
         self.layers = mlp(sizes, settings.activation)
 
     def forward(self, y: Float[Tensor, "*task row target"], actions: Tensor | None) -> Latents:
@@ -105,19 +107,28 @@ class Network(nn.Module):
         self.engine = Engine(settings)
         self.separate_engine = None if settings.shared else Engine(settings)
 
-        free = self.engine.task_network.feature_count if solved and settings.free_weights else 0
-        self.embedding_size = latent * (1 + free)
         untied = not solved and (signature.actions or decoder is not None)
         self.basic = Level(
             decoder if decoder is not None else nn.Linear(latent, signature.outputs, bias=settings.modern),
             TargetEncoder(signature, settings) if untied else None,
-            Prior(latent, 0) if solved else None,
         )
-        self.mapping = Level(nn.Identity(), None, Prior(latent, free) if solved else None)
-        self.question = Level(nn.Linear(latent, 1), None, Prior(latent, free) if solved else None)
+        self.mapping = Level(nn.Identity())
+        self.question = Level(nn.Linear(latent, 1))
         self.log_confidence = nn.Parameter(torch.tensor(1.5))
-        language_encoder = RecurrentEncoder if settings.language_layers else AdditiveEncoder
-        self.language_encoder = language_encoder(grammar, settings) if grammar.slots else None
+        self.embedding_size = latent
+        if solved:
+            task_network, free = self.engine.task_network, settings.free_weights
+            assert isinstance(task_network, LinearTaskNetwork)
+            self.basic.prior = Prior.of_tasks(latent)
+            self.mapping.prior = Prior.of_relations(task_network, free, identity=1.0, nonlinear=0.14)
+            self.question.prior = Prior.of_relations(task_network, free, identity=0.0, nonlinear=7.0)
+            self.embedding_size += free * latent * task_network.feature_count
+
+        self.language_encoder: RecurrentEncoder | KernelEncoder | None = None
+        if grammar.slots and settings.language_layers:
+            self.language_encoder = RecurrentEncoder(grammar, settings)
+        elif grammar.slots:
+            self.language_encoder = KernelEncoder(grammar, latent, self.embedding_size)
 
     @property
     def meta_engine(self) -> Engine:

@@ -8,37 +8,57 @@ from torch import Tensor, nn
 
 from homm.episodes import masked_mean
 from homm.learners.homm.settings import Settings
-from homm.networks import Gated, activation, mlp
+from homm.networks import activation, mlp
+
+Units = Float[Tensor, "*task row unit"]
+Mask = Bool[Tensor, "*#task row"] | None
 
 
 class PooledMetaNetwork(nn.Module):
     """Two layers on each pair, the maximum over examples, and two more layers.
 
-    The modern form gates its layers and pools the mean as well as the maximum.
+    The modern form gates each pair by its input, and also pools the mean and the covariance of the two.
     """
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         latent, width = settings.latent, settings.meta_width
         self.modern = settings.modern
+        # One layer on the joined pair, in two halves, so that shared inputs pass through theirs once.
+        self.from_input = nn.Linear(latent, width)
+        self.from_target = nn.Linear(latent, width, bias=False)
+        self.activation = activation(settings.activation)
         if self.modern:
-            self.per_pair = nn.Sequential(Gated(2 * latent, width))
-            self.after = nn.Sequential(Gated(2 * width, width), nn.Linear(width, latent))
+            nn.init.zeros_(self.from_input.weight)
+            nn.init.normal_(self.from_target.weight, std=latent**-0.5)
+            self.gate = mlp([latent, width, width], settings.activation)
+            self.shortcut = nn.Linear(2 * width, latent)
+            self.after = mlp([3 * width, width, latent], settings.activation)
+            self.after[-1].get_parameter("weight").data *= 0.01
         else:
-            self.per_pair = mlp([2 * latent, width, width], settings.activation)
-            self.per_pair.append(activation(settings.activation))
+            self.second = nn.Linear(width, width)
             self.after = mlp([width, width, latent], settings.activation)
 
     def forward(
         self,
         inputs: Float[Tensor, "*#task row latent"],
         targets: Float[Tensor, "*task row latent"],
-        mask: Bool[Tensor, "*#task row"] | None,
+        mask: Mask,
     ) -> Float[Tensor, "*task latent"]:
-        pairs = self.per_pair(torch.cat(torch.broadcast_tensors(inputs, targets), dim=-1))
-        real = pairs if mask is None else pairs.masked_fill(~mask.unsqueeze(-1), -torch.inf)
-        pooled = real.amax(dim=-2)
-        if self.modern:
-            mean = masked_mean(pairs.mT, None if mask is None else mask.unsqueeze(-2))
-            pooled = torch.cat([pooled, mean], dim=-1)
-        return self.after(pooled)
+        pairs = self.from_input(inputs) + self.from_target(targets)
+        if not self.modern:
+            return self.after(_largest(self.activation(self.second(self.activation(pairs))), mask))
+        gates = self.gate(inputs)
+        gates = gates - _mean(gates, mask).unsqueeze(-2)
+        gates = gates * torch.rsqrt(_mean(gates.square(), mask).unsqueeze(-2) + 0.01)
+        gated = pairs * gates
+        moments = torch.cat([_mean(pairs, mask), _mean(gated, mask)], dim=-1)
+        return self.shortcut(moments) + self.after(torch.cat([moments, _largest(gated, mask).tanh()], dim=-1))
+
+
+def _mean(values: Units, mask: Mask) -> Float[Tensor, "*task unit"]:
+    return values.mean(dim=-2) if mask is None else masked_mean(values.mT, mask.unsqueeze(-2))
+
+
+def _largest(values: Units, mask: Mask) -> Float[Tensor, "*task unit"]:
+    return (values if mask is None else values.masked_fill(~mask.unsqueeze(-1), -torch.inf)).max(dim=-2).values

@@ -32,20 +32,21 @@ class Settings:
     language_layers: int = 0
     activation: Activation = "silu"
     modern: bool = True
-    xgrad: bool = True
 
     # The objectives.
     language: bool = True
     questions: bool = True
     derived: bool = True
     behaviour_weight: float = 1.0
-    latent_weight: float = 0.1
-    question_weight: float = 1.0
+    latent_weight: float = 0.0
+    question_weight: float = 8.0
+    orthonormal_weight: float = 1.0
+    enough_relations: int = 1000
     loss_power: float = 0.0
     loss_floor: float = 1e-3
 
     # The batches.
-    steps: int = 3000
+    steps: int = 2400
     tasks_per_step: int = 32
     input_sets: int = 8
     probes: int = 32
@@ -94,13 +95,19 @@ def _check(name: str, value: Any, kind: Any) -> None:
 _COMPACT = Settings(
     meta_network="pooled",
     task_network="deep",
-    task_width=32,
+    task_width=48,
+    tasks_per_step=64,
+    input_sets=4,
+    mappings_per_step=8,
+    probe_pairs=4,
     language_layers=1,
     loss_power=0.5,
+    question_weight=0.1,
+    latent_weight=1.0,
     steps=12000,
-    few_shot_share=0.2,
-    refresh_every=25,
-    learning_rate=3e-3,
+    few_shot_share=0.1,
+    refresh_every=50,
+    learning_rate=2e-3,
 )
 _PAPER = Settings(
     meta_network="pooled",
@@ -126,8 +133,11 @@ _PAPER = Settings(
 
 # Each preset for supervised tasks, and for tasks that are learned from rewards.
 _PRESETS: dict[str, tuple[Settings, Settings]] = {
-    "default": (Settings(), Settings(steps=1000, input_sets=2, probes=256, mappings_per_step=6)),
-    "compact": (_COMPACT, replace(_COMPACT, steps=4000, input_sets=2, tasks_per_step=16, probes=128)),
+    "default": (Settings(), Settings(steps=500, input_sets=2, probes=256, mappings_per_step=6)),
+    "compact": (
+        _COMPACT,
+        replace(_COMPACT, steps=4000, input_sets=2, tasks_per_step=16, probes=128, meta_width=64),
+    ),
     "paper": (
         _PAPER,
         replace(
@@ -144,12 +154,16 @@ _PRESETS: dict[str, tuple[Settings, Settings]] = {
 }
 
 
-def preset_settings(preset: str, signature: Signature, **overrides: Any) -> Settings:
-    if preset not in _PRESETS:
-        raise InputError(f"Unknown preset {preset!r}; choose from {', '.join(_PRESETS)}.")
+def check_names(overrides: dict[str, Any]) -> None:
     names = [field.name for field in fields(Settings)]
     if unknown := sorted(set(overrides) - set(names)):
         raise InputError(f"Unknown setting {unknown[0]!r}. The settings are: {', '.join(names)}.")
+
+
+def preset_settings(preset: str, signature: Signature, **overrides: Any) -> Settings:
+    if preset not in _PRESETS:
+        raise InputError(f"Unknown preset {preset!r}; choose from {', '.join(_PRESETS)}.")
+    check_names(overrides)
     settings = replace(_PRESETS[preset][signature.actions], **overrides)
     length, other = ("epochs", "steps") if settings.schedule == "epochs" else ("steps", "epochs")
     if other in overrides:

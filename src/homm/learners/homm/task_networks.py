@@ -11,13 +11,16 @@ from itertools import pairwise
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.nn import functional
 
 from homm.learners.homm.settings import Settings
 from homm.networks import Gated, activation, mlp
 
 Embedding = Float[Tensor, "*#task embedding"]
 Inputs = Float[Tensor, "*#task row latent"]
+Readout = Float[Tensor, "output latent"] | None
 Outputs = Float[Tensor, "*task row output"]
+SHARPNESS = 10.0
 
 
 class DeepTaskNetwork(nn.Module):
@@ -41,6 +44,8 @@ class DeepTaskNetwork(nn.Module):
 
     def forward(self, z: Embedding, v: Inputs, decoder: nn.Module) -> Outputs:
         code = self.hyper_network(z)
+        if self.residual:
+            code = code * torch.rsqrt(1 + code.square().mean(dim=-1, keepdim=True))
         hidden = v
         layers = zip(self.weight_heads, self.bias_heads, self.shapes, strict=True)
         for depth, (weight_head, bias_head, shape) in enumerate(layers):
@@ -69,46 +74,62 @@ class ConditionedTaskNetwork(nn.Module):
 
 
 class LinearTaskNetwork(nn.Module):
-    """F_z(v) = v + φ(v)·H(z), with H linear, so that M can solve for z.
+    """F_z(v) = φ(v)·H(z), with H linear, so that M can solve for z.
 
-    H(z) = Σₖ zₖ Wₖ mixes a learned dictionary with the first `latent` numbers of z, its core. Any further
-    numbers are free weights, which H adds to that mixture as they are.
+    H(z) = Σₖ zₖ Wₖ mixes a dictionary by the first `latent` numbers of z, its core. Any further numbers
+    are free weights, which H adds to that mixture as they are.
     """
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.latent = settings.latent
         self.feature_count = 1 + settings.latent + settings.features
-        bounded = settings.features // 2
-        self.gated = Gated(settings.latent, settings.task_width)
-        self.unbounded = nn.Linear(settings.task_width, settings.features - bounded)
-        self.bounded = nn.Sequential(nn.Linear(settings.task_width, bounded), nn.Tanh())
-        shape = (self.latent, self.feature_count, self.latent)
-        self.dictionary = nn.Parameter(torch.randn(shape) / math.sqrt(self.feature_count * self.latent))
+        smooth = settings.features - settings.features // 2
+        self.smooth = nn.Sequential(Gated(self.latent, settings.task_width), nn.Linear(settings.task_width, smooth))
+        self.probes = nn.Linear(self.latent, self.latent)
+        self.sharp = nn.Linear(self.latent, settings.features - smooth)
+        shape = (self.latent - 1, self.feature_count, self.latent)
+        self.learned_entries = nn.Parameter(torch.randn(shape) / math.sqrt(self.feature_count))
+        # The first entry is fixed to F(v) = v, so that doubling or reversing a task is one number to infer.
+        self.identity_entry: Tensor
+        identity = functional.pad(torch.eye(self.latent), (0, 0, 1, settings.features))
+        self.register_buffer("identity_entry", identity.unsqueeze(0), persistent=False)
 
     def features(self, v: Inputs) -> Float[Tensor, "*task row feature"]:
-        """φ: a constant, v itself, and learned functions of v, half of which saturate."""
-        hidden = self.gated(v)
-        return torch.cat([torch.ones_like(v[..., :1]), v, self.unbounded(hidden), self.bounded(hidden)], dim=-1)
+        """φ: a constant, v itself, learned products, and learned tests of whether parts of v are near zero."""
+        nonzero = (SHARPNESS * self.probes(v)).abs().tanh()
+        sharp = self.sharp(nonzero).tanh() / SHARPNESS
+        return torch.cat([torch.ones_like(v[..., :1]), v, self.smooth(v), sharp], dim=-1)
 
-    def hyper_network(
-        self, z: Embedding, readout: Float[Tensor, "output latent"] | None = None
-    ) -> Float[Tensor, "*task feature output"]:
+    def dictionary(self, readout: Readout) -> Float[Tensor, "latent feature output"]:
+        return torch.cat([through(self.identity_entry, readout), through(self.learned_entries, readout)])
+
+    def hyper_network(self, z: Embedding, readout: Readout) -> Float[Tensor, "*task feature output"]:
         """H(z), seen through a linear readout. Applying that first keeps a basic task's weights small."""
-        weights = torch.tensordot(z[..., : self.latent], through(self.dictionary, readout), dims=1)
+        weights = torch.tensordot(z[..., : self.latent], self.dictionary(readout), dims=1)
         if z.shape[-1] == self.latent:
             return weights
         return weights + through(z[..., self.latent :].unflatten(-1, (-1, self.latent)), readout)
 
+    def basis(
+        self, features: Float[Tensor, "*task row feature"], readout: Readout
+    ) -> Float[Tensor, "*task row output latent"]:
+        """How each output moves with each coordinate of the core."""
+        return (features @ self.dictionary(readout).permute(1, 2, 0).flatten(1)).unflatten(-1, (-1, self.latent))
+
     def forward(self, z: Embedding, v: Inputs, decoder: nn.Module) -> Outputs:
         readout = decoder.weight if isinstance(decoder, nn.Linear) else None
-        change = torch.einsum("...rf,...fo->...ro", self.features(v), self.hyper_network(z, readout))
-        return decoder(v + change) if readout is None else decoder(v) + change
+        outputs = torch.einsum("...rf,...fo->...ro", self.features(v), self.hyper_network(z, readout))
+        return decoder(outputs) if readout is None else outputs + offset(decoder)
 
 
-def through(
-    weights: Float[Tensor, "*axes latent"], readout: Float[Tensor, "output latent"] | None
-) -> Float[Tensor, "*axes output"]:
+def offset(decoder: nn.Module) -> Float[Tensor, " output"] | float:
+    """What a linear decoder gives for the origin."""
+    bias = getattr(decoder, "bias", None)
+    return 0.0 if bias is None else bias
+
+
+def through(weights: Float[Tensor, "*axes latent"], readout: Readout) -> Float[Tensor, "*axes output"]:
     return weights if readout is None else weights @ readout.T
 
 

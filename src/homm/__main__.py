@@ -1,0 +1,3 @@
+from homm.cli.main import main
+
+main()

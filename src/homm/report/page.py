@@ -1,0 +1,44 @@
+"""Sections of text, tables and figures, shown as one HTML file or in the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str
+    table: list[list[str]] | None = None
+    """The header, then the rows."""
+    figure: str | None = None
+    """A PNG in base 64."""
+    headline: bool = False
+    """Whether the table is also printed."""
+
+
+def write_page(path: Path, title: str, introduction: str, sections: Sequence[Section]) -> None:
+    template = Environment(autoescape=True).from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    path.write_text(template.render(title=title, introduction=introduction, sections=sections), encoding="utf-8")
+
+
+def print_headlines(sections: Sequence[Section]) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200
+    for section in sections:
+        if section.headline and section.table:
+            table = Table(title=Text(section.title), title_justify="left", box=None, header_style="bold")
+            for index, name in enumerate(section.table[0]):
+                table.add_column(Text(name), justify="right" if index else "left", overflow="fold")
+            for row in section.table[1:]:
+                table.add_row(*map(Text, row))
+            console.print(table, "")

@@ -1,0 +1,34 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import homm
+
+ROOT = Path(__file__).parent.parent
+
+
+def python_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), flags=re.DOTALL))
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(python_of("docs/new-domain.md"), names)
+    assert homm.load("runs/waves").classify(names["wave"], "is loud")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/using-a-model.md"])
+def test_snippets_on_a_trained_model(page, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model.save("runs/polynomials")
+    names = {}
+    exec(python_of(page), names)
+    assert isinstance(names["task"], homm.Task)
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"

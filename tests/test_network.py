@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import torch
+
+import homm
+from homm.api.train import prepare
+from homm.episodes import Rows
+from homm.learners.homm.learner import MAIN
+
+
+def reached(learner, loss):
+    """The names of the parameters that a loss sends gradient to."""
+    names, parameters = zip(*(one for one in learner.network.named_parameters() if one[1].requires_grad), strict=True)
+    gradients = torch.autograd.grad(loss, parameters, allow_unused=True, retain_graph=True)
+    return {name for name, gradient in zip(names, gradients, strict=True) if gradient is not None and gradient.any()}
+
+
+def level_losses(preset, **settings):
+    """Losses in which the tasks' embeddings are constants, so that no level's gradient passes through another."""
+    learner, batches, _ = prepare(
+        homm.Polynomials(8), preset, 0, refresh_every=2, behaviour_weight=0, latent_weight=1, **settings
+    )
+    return learner, learner.losses(batches(0, np.random.default_rng(0)).to(learner.network.log_confidence.device), MAIN)
+
+
+@pytest.mark.parametrize("preset", ["default", "compact"])
+def test_every_parameter_of_m_h_and_f_gets_gradient_from_every_level(preset):
+    learner, losses = level_losses(preset)
+    engine = {f"engine.{name}" for name, _ in learner.network.engine.named_parameters()}
+    assert len(engine) > 4
+    for level in ("basic", "mapping", "question"):
+        assert engine <= reached(learner, losses[level])
+    assert not any(name.startswith("input_encoder") for name in reached(learner, losses["mapping"]))
+
+
+def test_the_separate_ablation_shares_nothing():
+    learner, losses = level_losses("compact", shared=False)
+    assert not reached(learner, losses["basic"]) & reached(learner, losses["mapping"])
+
+
+@pytest.mark.parametrize(("pairs", "free"), [(3, True), (20, True), (5, False)])
+def test_the_solved_m_is_ridge_regression_on_f(pairs, free):
+    """Compared with a dense solve on F's Jacobian, for fewer and for more pairs than features."""
+    learner, _, _ = prepare(homm.Polynomials(4), "default", 0, latent=3, features=4, free_weights=free)
+    network, generator = learner.network.cpu(), torch.Generator().manual_seed(0)
+    prior = network.mapping.prior
+    with torch.no_grad():
+        for parameter in prior.parameters():
+            parameter.normal_(0, 0.1, generator=generator)
+    sources, targets = torch.randn(2, pairs, 3, generator=generator)
+    mean = torch.nn.functional.pad(prior.mean, (0, network.embedding_size - 3)).detach()
+    logs = [prior.log_spread, prior.log_free_spread.repeat_interleave(3)] if free else [prior.log_spread]
+    jacobian = torch.autograd.functional.jacobian(lambda z: network.transform(z, sources).flatten(), mean)
+    residuals = (targets - network.transform(mean, sources)).flatten()
+    penalty = torch.diag((4 * torch.cat(logs)).exp() ** -2)
+    expected = mean + torch.linalg.solve(jacobian.T @ jacobian + penalty, jacobian.T @ residuals)
+    torch.testing.assert_close(network.infer_mapping(sources, targets), expected, atol=2e-3, rtol=2e-3)
+
+
+def test_masked_pairs_and_other_mappings_change_nothing(any_model):
+    network, generator = any_model.network, torch.Generator().manual_seed(0)
+    sources, targets = (
+        torch.randn(2, 3, 40, any_model.blueprint.settings.latent, generator=generator).to(any_model.device) / 10
+    )
+    counts = [40, 1, 17]
+    mask = (torch.arange(40) < torch.tensor(counts)[:, None]).to(any_model.device)
+    batched = network.transform(network.infer_mapping(sources, targets, mask), sources)
+    for index, count in enumerate(counts):
+        alone = network.infer_mapping(sources[index, :count], targets[index, :count])
+        torch.testing.assert_close(batched[index], network.transform(alone, sources[index]), atol=1e-3, rtol=1e-2)
+
+
+def test_shared_inputs_equal_repeated_inputs(any_model, rng):
+    domain = homm.Polynomials()
+    rows = domain.sample(domain.sources[:6].reshape(2, 3, -1), 30, rng).to(any_model.device)
+    repeated = Rows(rows.x.expand(2, 3, -1, -1).contiguous(), rows.y)
+    shared, separate = (any_model.network.infer_task(own) for own in (rows, repeated))
+    torch.testing.assert_close(shared, separate, atol=1e-3, rtol=1e-3)
+
+
+def test_the_paper_preset_has_the_papers_sizes_and_schedule():
+    learner, batches, _ = prepare(homm.Polynomials(), "paper", 0)
+    task_network = learner.network.engine.task_network
+    in_h = sum(parameter.numel() for parameter in task_network.parameters())
+    assert task_network.shapes == [(512, 64), (64, 64), (64, 64), (64, 512)]
+    assert 38e6 < in_h < 40e6
+    (stage,) = learner.stages()
+    assert stage.steps == 4000 * batches.steps_per_epoch
+    rates = [
+        [
+            update.optimiser.param_groups[0]["lr"] * update.schedule(epoch * batches.steps_per_epoch)
+            for epoch in (99, 100, 5000)
+        ]
+        for update in stage.updates
+    ]
+    np.testing.assert_allclose(rates, [[3e-5, 3e-5 * 0.85, 3e-8], [1e-5, 1e-5 * 0.85, 1e-7]])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"task_network": "deep"}, "solved M needs an F that is linear in z"),
+        ({"setps": 3}, "Unknown setting 'setps'"),
+        ({"steps": -1}, "steps must be a whole number"),
+        ({"preset": "paper", "steps": 5}, "counts its length in epochs"),
+        ({"preset": "tiny"}, "choose from default, compact, paper"),
+        ({"learner": "oracle"}, "Unknown learner"),
+    ],
+)
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(homm.HommError, match=message):
+        homm.train("polynomials", **settings)
