@@ -43,7 +43,7 @@ def test_the_solved_m_is_ridge_regression_on_f(pairs, free):
     """Compared with a dense solve on F's Jacobian, for fewer and for more pairs than features."""
     learner, _, _ = prepare(homm.Polynomials(4), "default", 0, latent=3, features=4, free_weights=free)
     network, generator = learner.network.cpu(), torch.Generator().manual_seed(0)
-    prior = network.mapping.prior
+    prior = network.mapping.prior.train()  # as in training, the examples are trusted no more than usual
     with torch.no_grad():
         for parameter in prior.parameters():
             parameter.normal_(0, 0.1, generator=generator)

@@ -39,14 +39,14 @@ class Settings:
     derived: bool = True
     behaviour_weight: float = 1.0
     latent_weight: float = 0.0
-    question_weight: float = 8.0
+    question_weight: float = 12.0
     orthonormal_weight: float = 1.0
     enough_relations: int = 1000
     loss_power: float = 0.0
     loss_floor: float = 1e-3
 
     # The batches.
-    steps: int = 2400
+    steps: int = 2000
     tasks_per_step: int = 32
     input_sets: int = 8
     probes: int = 32

@@ -7,10 +7,11 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from homm.episodes import Rows, observed
-from homm.learners.homm.task_networks import Embedding, LinearTaskNetwork, offset
+from homm.learners.homm.task_networks import Embedding, LinearTaskNetwork, Readout, offset
 
 # Prior parameters are stored divided by this, so that they can move far in a short run.
 _SPEED = 4.0
+_TRUSTS = (1.0, 3.0, 10.0, 30.0, 100.0)
 
 
 class Prior(nn.Module):
@@ -80,15 +81,32 @@ def solve(
             design = design.take_along_dim(examples.actions[..., None, None], dim=-2)
         return start + _ridge(design.double(), residuals, prior.root())
 
-    # Integrating the free weights out correlates the rows. Undo that, solve for the core, and then
-    # let the free weights explain what the core leaves.
-    features, residuals = _whiten(features, residuals, free_spread)
-    core = _ridge(task_network.basis(features, readout), residuals, prior.root())
-    left = residuals - features @ task_network.hyper_network(core, readout)
-    free = free_spread.square().unsqueeze(-1) * (features.mT @ left)
+    core, free = _with_free_weights(task_network, prior, readout, features, residuals)
+    if not prior.training:
+        trust = _trust(features * free_spread, residuals - features @ task_network.hyper_network(core, readout))
+        if (trust != 1).any():
+            core, free = _with_free_weights(task_network, prior, readout, features * trust, residuals * trust)
     if readout is not None:
         free = free @ torch.linalg.solve(readout @ readout.T, readout)
     return torch.cat([start + core, free.flatten(-2)], dim=-1)
+
+
+def _with_free_weights(
+    task_network: LinearTaskNetwork,
+    prior: Prior,
+    readout: Readout,
+    features: Float[Tensor, "*#task row feature"],
+    residuals: Float[Tensor, "*task row target"],
+) -> tuple[Float[Tensor, "*task latent"], Float[Tensor, "*task feature target"]]:
+    """Integrating the free weights out correlates the rows. Undo that, solve for the core, and then let
+    the free weights explain what the core leaves.
+    """
+    spread = prior.free_spread()
+    assert spread is not None
+    features, residuals = _whiten(features, residuals, spread)
+    core = _ridge(task_network.basis(features, readout), residuals, prior.root())
+    left = residuals - features @ task_network.hyper_network(core, readout)
+    return core, spread.square().unsqueeze(-1) * (features.mT @ left)
 
 
 def _ridge(
@@ -102,6 +120,30 @@ def _ridge(
     covariance = root @ torch.linalg.solve_ex(_plus_identity(gram, 1.0), root.T.expand_as(gram)).result
     moments = torch.einsum("...rk,...r->...k", design, residuals.flatten(-2).to(design)).double()
     return torch.einsum("...kl,...l->...k", covariance, moments).to(residuals)
+
+
+@torch.no_grad()
+def _trust(
+    scaled: Float[Tensor, "*#task row feature"], residuals: Float[Tensor, "*task row target"]
+) -> Float[Tensor, "*task 1 1"]:
+    """How much more than usual to trust these examples.
+
+    The prior suits the trained relations. A new one may lie far outside it and yet be plain from its
+    examples, which shows when trusting them more cuts the leave-one-out error by half or better.
+    """
+    rows, targets = scaled.double(), residuals.double()
+    wide = rows.shape[-2] <= rows.shape[-1]
+    # A zero stands in for anything not finite, which the solve itself will show.
+    values, vectors = torch.linalg.eigh((rows @ rows.mT if wide else rows.mT @ rows).nan_to_num(0, 0, 0))
+    values = values.clamp(min=1e-30).unsqueeze(-2)
+    vectors = vectors if wide else rows @ vectors / values.sqrt()
+    projected, errors = vectors.mT @ targets, []
+    for trust in _TRUSTS:
+        shrunk = vectors * (values / (values + trust**-2))
+        leverage = (shrunk * vectors).sum(dim=-1, keepdim=True)
+        errors.append(((targets - shrunk @ projected) / (1 - leverage)).square().sum(dim=(-2, -1)))
+    least, best = torch.stack(errors).min(dim=0)
+    return torch.where(least < errors[0] / 2, scaled.new_tensor(_TRUSTS)[best], 1.0)[..., None, None]
 
 
 def _whiten(
