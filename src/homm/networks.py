@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Literal
 
@@ -13,6 +15,14 @@ from torch.nn import functional
 from homm.episodes import Signature
 
 Activation = Literal["leaky_relu", "silu"]
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Initialise modules from `seed`, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def activation(name: Activation) -> nn.Module:
@@ -43,6 +53,38 @@ class Gated(nn.Module):
     def forward(self, x: Float[Tensor, "*batch fan_in"]) -> Float[Tensor, "*batch fan_out"]:
         gate, value = self.linear(x).chunk(2, dim=-1)
         return functional.silu(gate) * value
+
+
+class FourierFeatures(nn.Module):
+    """Random features (Rahimi & Recht 2007) whose inner product falls with distance, at several scales.
+
+    Distance is measured after half whitening the points, and after a learned linear correction. The
+    points in that metric are the first features.
+    """
+
+    frequencies: Tensor
+    metric: Tensor
+
+    def __init__(self, size: int, count: int) -> None:
+        super().__init__()
+        self.size = size + 2 * (count // 2)
+        self.register_buffer("frequencies", torch.randn(size, count // 2) * (0.6 * torch.randn(count // 2)).exp())
+        self.register_buffer("metric", torch.eye(size))
+        self.correction = nn.Parameter(torch.zeros(size, size))
+        self.log_scale = nn.Parameter(torch.tensor(0.0))
+
+    @torch.no_grad()
+    def measure(self, points: Float[Tensor, "point size"]) -> None:
+        variances, axes = torch.linalg.eigh(torch.atleast_2d(points.T.cov(correction=0)).nan_to_num())
+        variances = variances.clamp(min=1e-12)
+        weights = (variances.sqrt() + 0.05 * variances.sum().sqrt()) ** -0.5
+        self.metric.copy_((axes * weights) @ axes.T / (variances * weights**2).sum().sqrt())
+
+    def forward(self, points: Float[Tensor, "*batch size"]) -> Float[Tensor, "*batch feature"]:
+        points = points @ self.metric
+        points = points + points @ self.correction / 4
+        angles = points @ self.frequencies * (4 * self.log_scale).exp()
+        return torch.cat([points, torch.cat([angles.sin(), angles.cos()], dim=-1) * angles.shape[-1] ** -0.5], dim=-1)
 
 
 class Standardise(nn.Module):

@@ -7,8 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from homm.api.model import Blueprint, Model
 from homm.domains.base import Domain
 from homm.episodes import Signature
@@ -16,6 +14,7 @@ from homm.errors import RunError
 from homm.language import Grammar
 from homm.learners.homm.network import Network
 from homm.learners.homm.settings import Settings
+from homm.networks import seeded
 from homm.runs.folder import (
     REPORT,
     RESULTS,
@@ -32,9 +31,7 @@ from homm.training.loop import default_device
 
 
 def build_network(blueprint: Blueprint, domain: Domain | None) -> Network:
-    """A freshly initialised network. The caller's random state is left as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(blueprint.seed)
+    with seeded(blueprint.seed):
         latent = blueprint.settings.latent
         own = (domain.encoder(latent), domain.decoder(latent)) if domain else (None, None)
         network = Network(blueprint.signature, blueprint.settings, Grammar(blueprint.phrases), *own)

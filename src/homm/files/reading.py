@@ -8,7 +8,7 @@ import io
 import unicodedata
 import zipfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -48,6 +48,7 @@ class Table:
     rows: Int[np.ndarray, " row"]
     """Each row's number, as a spreadsheet shows it."""
     separator: str | None = None
+    _distinct: dict[str, tuple[np.ndarray, pd.Series]] = field(default_factory=dict, init=False, repr=False)
 
     def has(self, column: str) -> bool:
         return column in self.columns
@@ -55,10 +56,14 @@ class Table:
     def raw(self, column: str) -> pd.Series:
         return self.frame.iloc[:, self.columns[column]]
 
+    def where(self, keep: Bool[np.ndarray, " row"]) -> Table:
+        return replace(self, frame=self.frame[keep].reset_index(drop=True), rows=self.rows[keep])
+
     def distinct(self, column: str) -> tuple[Int[np.ndarray, " row"], pd.Series]:
         """The column's distinct values as trimmed text, and which of them each row has."""
-        codes, values = pd.factorize(self.raw(column), use_na_sentinel=False)
-        return codes, pd.Series([_as_text(value) for value in values], dtype=object)
+        if column not in self._distinct:
+            self._distinct[column] = _distinct(self.raw(column))
+        return self._distinct[column]
 
     def text(self, column: str) -> pd.Series:
         codes, values = self.distinct(column)
@@ -213,18 +218,23 @@ def _data_rows(frame: pd.DataFrame, columns: dict[str, int]) -> Bool[np.ndarray,
     """Leave out empty rows, repeats of the header, and one-cell notes under the table."""
     filled, repeats = np.zeros(len(frame), dtype=int), np.ones(len(frame), dtype=bool)
     for place in range(frame.shape[1]):
-        codes, values = pd.factorize(frame.iloc[:, place], use_na_sentinel=False)
-        texts = np.array([_as_text(value) for value in values], dtype=object)
-        filled += (texts != "")[codes]
+        codes, texts = _distinct(frame.iloc[:, place])
+        filled += (texts != "").to_numpy()[codes]
         if place in columns.values():
-            repeats &= (texts == frame.columns[place])[codes]
+            repeats &= (texts == frame.columns[place]).to_numpy()[codes]
     above_last = np.flip(np.logical_or.accumulate(np.flip(filled > 1)))
     return (filled > 0) & ~repeats & above_last
 
 
+def _distinct(column: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Series]:
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    return codes, pd.Series([_as_text(value) for value in values.tolist()], dtype=object)
+
+
 def _as_text(value: object) -> str:
     if isinstance(value, str):
-        return value.strip()
+        text = value.strip()
+        return text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text
     if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     return "" if pd.isna(value) is True else str(value).removesuffix(" 00:00:00")

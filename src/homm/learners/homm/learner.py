@@ -67,6 +67,8 @@ class HommLearner(Learner[MetaBatch]):
             with torch.set_grad_enabled(self.settings.refresh_every == 1):
                 library = self._embed_library(batch.library)
             self.library = library.detach()
+            if (kernel := getattr(network.meta_engine.task_network, "kernel", None)) is not None:
+                kernel.measure(self.library)
         if stage == WARM_UP:
             return losses
         if batch.mappings is not None:

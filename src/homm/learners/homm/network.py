@@ -122,7 +122,7 @@ class Network(nn.Module):
             self.basic.prior = Prior.of_tasks(latent)
             self.mapping.prior = Prior.of_relations(task_network, free, identity=1.0, nonlinear=0.14)
             self.question.prior = Prior.of_relations(task_network, free, identity=0.0, nonlinear=7.0)
-            self.embedding_size += free * latent * task_network.feature_count
+            self.embedding_size += free * latent * task_network.free_count
 
         self.language_encoder: RecurrentEncoder | KernelEncoder | None = None
         if grammar.slots and settings.language_layers:

@@ -24,6 +24,7 @@ class Settings:
     free_weights: bool = True
     latent: int = 32
     features: int = 63
+    kernel_features: int = 0
     input_width: int = 64
     task_width: int = 128
     meta_width: int = 128
@@ -84,7 +85,7 @@ def _check(name: str, value: Any, kind: Any) -> None:
     elif kind is bool:
         valid, wanted = isinstance(value, bool), "True or False"
     elif kind is int:
-        least = 0 if name in ("steps", "epochs", "language_layers", "refresh_every") else 1
+        least = 0 if name in ("steps", "epochs", "language_layers", "refresh_every", "kernel_features") else 1
         valid, wanted = isinstance(value, int) and value >= least, f"a whole number from {least} up"
     else:
         valid, wanted = isinstance(value, int | float) and 0 <= value < math.inf, "a number from 0 up"

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from homm.learners.homm.settings import Settings
-from homm.networks import Gated, activation, mlp
+from homm.networks import FourierFeatures, Gated, activation, mlp
 
 Embedding = Float[Tensor, "*#task embedding"]
 Inputs = Float[Tensor, "*#task row latent"]
@@ -94,12 +94,18 @@ class LinearTaskNetwork(nn.Module):
         self.identity_entry: Tensor
         identity = functional.pad(torch.eye(self.latent), (0, 0, 1, settings.features))
         self.register_buffer("identity_entry", identity.unsqueeze(0), persistent=False)
+        self.kernel = FourierFeatures(self.latent, settings.kernel_features) if settings.kernel_features else None
+        self.free_count = self.feature_count + (0 if self.kernel is None else self.kernel.size)
 
-    def features(self, v: Inputs) -> Float[Tensor, "*task row feature"]:
-        """φ: a constant, v itself, learned products, and learned tests of whether parts of v are near zero."""
+    def features(self, v: Inputs, free: bool = False) -> Float[Tensor, "*task row feature"]:
+        """φ: a constant, v itself, learned products, and learned tests of whether parts of v are near zero.
+
+        The kernel's features come last. Only free weights use them.
+        """
         nonzero = (SHARPNESS * self.probes(v)).abs().tanh()
         sharp = self.sharp(nonzero).tanh() / SHARPNESS
-        return torch.cat([torch.ones_like(v[..., :1]), v, self.smooth(v), sharp], dim=-1)
+        kernel = [self.kernel(v)] if free and self.kernel is not None else []
+        return torch.cat([torch.ones_like(v[..., :1]), v, self.smooth(v), sharp, *kernel], dim=-1)
 
     def dictionary(self, readout: Readout) -> Float[Tensor, "latent feature output"]:
         return torch.cat([through(self.identity_entry, readout), through(self.learned_entries, readout)])
@@ -109,17 +115,23 @@ class LinearTaskNetwork(nn.Module):
         weights = torch.tensordot(z[..., : self.latent], self.dictionary(readout), dims=1)
         if z.shape[-1] == self.latent:
             return weights
-        return weights + through(z[..., self.latent :].unflatten(-1, (-1, self.latent)), readout)
+        free = through(z[..., self.latent :].unflatten(-1, (-1, self.latent)), readout)
+        return functional.pad(weights, (0, 0, 0, self.free_count - self.feature_count)) + free
+
+    def outputs(self, z: Embedding, features: Float[Tensor, "*#task row feature"], readout: Readout) -> Outputs:
+        weights = self.hyper_network(z, readout)
+        return torch.einsum("...rf,...fo->...ro", features[..., : weights.shape[-2]], weights)
 
     def basis(
         self, features: Float[Tensor, "*task row feature"], readout: Readout
     ) -> Float[Tensor, "*task row output latent"]:
         """How each output moves with each coordinate of the core."""
-        return (features @ self.dictionary(readout).permute(1, 2, 0).flatten(1)).unflatten(-1, (-1, self.latent))
+        dictionary = self.dictionary(readout).permute(1, 2, 0).flatten(1)
+        return (features[..., : self.feature_count] @ dictionary).unflatten(-1, (-1, self.latent))
 
     def forward(self, z: Embedding, v: Inputs, decoder: nn.Module) -> Outputs:
         readout = decoder.weight if isinstance(decoder, nn.Linear) else None
-        outputs = torch.einsum("...rf,...fo->...ro", self.features(v), self.hyper_network(z, readout))
+        outputs = self.outputs(z, self.features(v, free=z.shape[-1] > self.latent), readout)
         return decoder(outputs) if readout is None else outputs + offset(decoder)
 
 

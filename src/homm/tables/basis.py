@@ -1,0 +1,59 @@
+"""The HoMM network of a table, seen as a basis of curves and a way to infer mappings."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+from torch.nn import functional
+
+from homm.api.arrays import CHUNK_ROWS
+from homm.episodes import Rows, Signature
+from homm.language import Grammar
+from homm.learners.homm.network import Network
+from homm.learners.homm.settings import Settings
+from homm.learners.homm.solved import solve_validated
+from homm.learners.homm.task_networks import Embedding, LinearTaskNetwork
+from homm.networks import seeded
+from homm.tables.encoder import Feature, TableEncoder
+
+Inputs = Float[np.ndarray, "row input"]
+
+
+class Basis:
+    """A task's standardised target at x is `design(x) @ z`."""
+
+    def __init__(self, features: list[Feature], outputs: int, classes: bool, settings: Settings, seed: int) -> None:
+        self.features, self.outputs, self.classes, self.settings = features, outputs, classes, settings
+        with seeded(seed):
+            encoder = TableEncoder(features, settings.input_width, settings.latent)
+            self.decoder = nn.Linear(settings.latent, outputs, bias=False)
+            self.network = Network(Signature(len(features), outputs), settings, Grammar({}), encoder, self.decoder)
+        assert isinstance(self.network.engine.task_network, LinearTaskNetwork)
+        self.task_network = self.network.engine.task_network
+
+    def inputs(self, x: Inputs) -> Float[Tensor, "row feature"]:
+        return torch.from_numpy(np.column_stack([feature(x) for feature in self.features])).float()
+
+    def targets(self, y: Float[np.ndarray, " row"]) -> Float[Tensor, "row output"]:
+        """In the user's units; a class becomes one column each."""
+        values = torch.tensor(y)
+        return functional.one_hot(values.long(), self.outputs).double() if self.classes else values.unsqueeze(-1)
+
+    @torch.no_grad()
+    def design(self, x: Inputs) -> Float[Tensor, "row output latent"]:
+        parts = self.inputs(x).split(CHUNK_ROWS)
+        features = (self.task_network.features(self.network.embed_inputs(part)) for part in parts)
+        return torch.cat([self.task_network.basis(part, self.decoder.weight) for part in features])
+
+    @torch.no_grad()
+    def infer_mapping(
+        self,
+        sources: Float[Tensor, "entity pair latent"],
+        targets: Float[Tensor, "entity pair latent"],
+        mask: Bool[Tensor, "entity pair"],
+    ) -> tuple[Embedding, Float[Tensor, "entity pair latent"]]:
+        """The mapping, and its error on each entity's pairs when that entity is left out."""
+        assert self.network.mapping.prior is not None
+        return solve_validated(self.task_network, self.network.mapping.prior, Rows(sources, targets, mask))

@@ -1,0 +1,92 @@
+"""The table's I: numeric, categorical and date inputs into the latent space."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from homm.networks import mlp
+from homm.tables.schema import DAY, Variable
+
+MOST_KNOTS, ROWS_PER_KNOT, ROWS_PER_VALUE = 128, 100, 5
+View = Literal["value", "weekday", "time of day", "day of year"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One view of an input: a code with `categories` values, or a position among the quantiles `knots`."""
+
+    column: int
+    view: View
+    categories: int
+    knots: list[float]
+
+    def viewed(self, x: Float[np.ndarray, "row input"]) -> Float[np.ndarray, " row"]:
+        values = x[:, self.column]
+        if self.view == "weekday":
+            return values // DAY % 7
+        if self.view == "time of day":
+            return values % DAY
+        return values // DAY % 365.2425 if self.view == "day of year" else values
+
+    def __call__(self, x: Float[np.ndarray, "row input"]) -> Float[np.ndarray, " row"]:
+        values = self.viewed(x)
+        return values if self.categories else np.interp(values, self.knots, np.linspace(0, 1, len(self.knots)))
+
+
+def choose_features(inputs: list[Variable], x: Float[np.ndarray, "row input"]) -> list[Feature]:
+    features = []
+    for column, variable in enumerate(inputs):
+        if variable.categories is not None:
+            features.append(Feature(column, "value", len(variable.categories), []))
+            continue
+        views: list[View] = ["value"]
+        if variable.kind == "date":
+            days = np.unique(x[:, column] // DAY)
+            if len(days) > 7 and np.median(np.diff(days)) < 7:
+                features.append(Feature(column, "weekday", 7, []))
+            views += ["time of day"] * (len(days) > 1 and bool(np.ptp(x[:, column] % DAY)))
+            views += ["day of year"] * bool(np.ptp(days) > 366)
+        for view in views:
+            values = Feature(column, view, 0, []).viewed(x)
+            knots = np.unique(values)
+            # Inputs on a grid get a knot each. Scattered ones get as many as the rows can support.
+            if len(knots) > min(MOST_KNOTS, len(x) / ROWS_PER_VALUE):
+                count = np.clip(len(x) // (ROWS_PER_KNOT * len(inputs)), 6, MOST_KNOTS // 2)
+                knots = np.unique(np.quantile(values, np.linspace(0, 1, count)))
+            features.append(Feature(column, view, 0, knots.tolist()))
+    return features
+
+
+class TableEncoder(nn.Module):
+    """Codes are looked up. A position becomes cosines, the faster ones fainter, so that smooth shapes come first."""
+
+    def __init__(self, features: list[Feature], width: int, latent: int) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(
+            nn.Embedding(feature.categories, width) if feature.categories else _Cosines(len(feature.knots), width)
+            for feature in features
+        )
+        self.rest = nn.Sequential(nn.SiLU(), mlp([width, width, latent], "silu"))
+
+    def forward(self, x: Float[Tensor, "*batch feature"]) -> Float[Tensor, "*batch latent"]:
+        columns = zip(self.parts, x.unbind(dim=-1), strict=True)
+        total = sum(part(column.long() if isinstance(part, nn.Embedding) else column) for part, column in columns)
+        return self.rest(total / math.sqrt(len(self.parts)))
+
+
+class _Cosines(nn.Module):
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(count, width)
+        nn.init.normal_(self.linear.weight)
+
+    def forward(self, position: Float[Tensor, "*batch"]) -> Float[Tensor, "*batch width"]:
+        orders = torch.arange(1, self.linear.in_features + 1, device=position.device)
+        return self.linear(torch.cos(math.pi * orders * position.unsqueeze(-1)) * orders**-0.8)

@@ -1,0 +1,108 @@
+"""The distinct names in a column (entities, levels, categories), however each row spells them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from homm.errors import InputError
+from homm.files.dates import DateOrder, dates, share_of_dates
+from homm.files.numbers import Decimal, numbers, share_of_numbers
+from homm.files.reading import Table, fold, nearest
+
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How to read what a file leaves ambiguous. None means that the file must make it plain."""
+
+    decimal: Decimal | None = None
+    dates: DateOrder | None = None
+
+
+@dataclass(frozen=True)
+class Names:
+    """`keys` are the names without what does not matter: case, spacing, and how a number or date is written."""
+
+    column: str
+    names: list[str]
+    keys: list[str]
+    by_value: bool
+    """Whether numbers and dates count by value. An entity's name does not: 007 is not 7."""
+
+    @classmethod
+    def of(
+        cls, table: Table, column: str, by_value: bool, spelling: Spelling, others: Int[np.ndarray, " row"] | None = None
+    ) -> Names:
+        """`others` identifies the rest of each row's cell: spellings that mostly share cells are different names."""
+        codes, texts = table.distinct(column)
+        table.refuse((texts == "").to_numpy()[codes], column, "needs a name")
+        keys = _keys(table, column, by_value, spelling)
+        rows = pd.DataFrame({"text": texts, "key": keys, "count": np.bincount(codes)})
+        spellings = rows.groupby(["key", "text"], as_index=False)["count"].sum()
+        apart: set[str] = set()
+        if others is not None and spellings.key.duplicated().any():
+            cells = pd.DataFrame({"key": keys[codes], "text": texts.to_numpy()[codes], "other": others}).drop_duplicates()
+            shared = cells.duplicated(["key", "other"], keep=False).groupby([cells.key, cells.text]).agg(["mean", "size"])
+            apart = set(shared[(shared["mean"] > 0.9) & (shared["size"] > 1)].index.get_level_values("key"))
+        commonest = spellings.sort_values(["key", "count", "text"], ascending=[True, False, True])
+        kept = commonest[~commonest.key.duplicated() | commonest.key.isin(apart)]
+        return cls(column, kept.text.tolist(), kept.key.tolist(), by_value)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def codes(self, table: Table, spelling: Spelling) -> Int[np.ndarray, " row"]:
+        """Each row's position among the names, or UNKNOWN."""
+        codes, texts = table.distinct(self.column)
+        found = texts.map(self._by_name)
+        if found.isna().any():
+            keys = pd.Series(_keys(table, self.column, self.by_value, spelling))
+            found = found.fillna(texts.map(fold).map(self._by_key)).fillna(keys.map(self._by_key))
+        return found.fillna(UNKNOWN).to_numpy(dtype=np.int64)[codes]
+
+    def joined(self, more: Names) -> Names:
+        """These names in their places, and then the new ones."""
+        new = [pair for pair in zip(more.names, more.keys, strict=True) if pair[1] not in self._by_key and pair[0] not in self._by_name]
+        return Names(self.column, self.names + [name for name, _ in new], self.keys + [key for _, key in new], self.by_value)
+
+    def unknown(self, text: str, suggest: bool = True) -> str:
+        close = nearest(text, self.names) if suggest else []
+        return f"unknown {self.column} {text!r}" + (f" (nearest: {', '.join(close)})" if close else "")
+
+    @cached_property
+    def _by_name(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate(self.names)}
+
+    @cached_property
+    def _by_key(self) -> dict[str, int]:
+        """A key that several names have cannot say which is meant."""
+        lookup: dict[str, int] = {}
+        for code, key in enumerate(self.keys):
+            lookup[key] = UNKNOWN if key in lookup else code
+        return lookup
+
+
+def _keys(table: Table, column: str, by_value: bool, spelling: Spelling) -> np.ndarray:
+    """The key of each of the column's distinct values."""
+    codes, texts = table.distinct(column)
+    keys = texts.map(fold).to_numpy(dtype=object)
+    if not by_value or texts.str.match(r"0\d+$|\d{16}").any():
+        return keys
+    try:
+        if share_of_numbers(table, column) == 1:
+            values = numbers(table, column, spelling.decimal, may_be_missing=True)
+        elif share_of_dates(table, column) == 1:
+            values = dates(table, column, spelling.dates)
+        else:
+            return keys
+    except InputError:
+        # A name whose value is ambiguous still matches its own spelling.
+        return keys
+    own = values[np.unique(codes, return_index=True)[1]]
+    return np.where(np.isnan(own), keys, np.array([f"={value!r}" for value in own.tolist()], dtype=object))

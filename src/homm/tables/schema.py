@@ -1,0 +1,188 @@
+"""What each column of a user's table means, and how its cells become numbers and come back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from homm.errors import InputError
+from homm.files.dates import dates, share_of_dates
+from homm.files.numbers import is_missing, numbers, share_of_numbers
+from homm.files.reading import Table, fold
+from homm.tables.names import UNKNOWN, Names, Spelling
+from homm.tables.records import Codes, Records, row_keys
+
+MOST_CLASSES, MOST_CATEGORIES, MOST_INPUTS, MOST_COMBINATIONS = 50, 10_000, 100, 10**12
+MARGIN = 0.1  # how far beyond its fitted range an input may lie, as a share of that range
+SUGGESTIONS = 200  # unknown names that get a search for near spellings
+DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Variable:
+    """An input or the target."""
+
+    column: str
+    kind: Literal["number", "date", "category"]
+    categories: Names | None = None
+    low: float = 0.0
+    high: float = 0.0
+
+    @classmethod
+    def of(cls, table: Table, column: str, categorical: bool, spelling: Spelling, target: bool = False) -> Variable:
+        if not categorical and share_of_numbers(table, column) >= 0.5:
+            variable = cls(column, "number")
+        elif not categorical and not target and share_of_dates(table, column) >= 0.5:
+            variable = cls(column, "date")
+        else:
+            named = table.where(~_blank(table, column)) if target else table
+            if named.frame.empty:
+                raise InputError(f"{table.name} has no values in its target column {column!r}.")
+            names, most = Names.of(named, column, True, spelling), MOST_CLASSES if target else MOST_CATEGORIES
+            if len(names) > most:
+                cause = f"is not a number, and the column's {len(names):,} values are over the limit of {most:,} categories"
+                named.refuse(np.arange(len(named.frame)) == 0, column, cause)
+            if not categorical and _are_amounts(named, column):
+                named.refuse(np.arange(len(named.frame)) == 0, column, "is a number with a unit; remove the units, or pass --categorical")
+            return cls(column, "category", names)
+        values = variable.read(table, spelling, target)
+        return replace(variable, low=float(np.nanmin(values)), high=float(np.nanmax(values)))
+
+    def read(self, table: Table, spelling: Spelling, may_be_missing: bool = False) -> Float[np.ndarray, " row"]:
+        """Numbers, seconds, or category codes with UNKNOWN for new ones."""
+        if self.kind == "number":
+            return numbers(table, self.column, spelling.decimal, may_be_missing)
+        if self.categories is None:
+            return dates(table, self.column, spelling.dates)
+        codes = self.categories.codes(table, spelling).astype(float)
+        return np.where(_blank(table, self.column), np.nan, codes) if may_be_missing else codes
+
+    def write(self, values: Float[np.ndarray, " row"]) -> Any:
+        if self.categories is not None:
+            return np.array([*self.categories.names, None], dtype=object)[np.nan_to_num(values, nan=-1).astype(int)]
+        if self.kind == "date":
+            moments = pd.to_datetime(values, unit="s")
+            return moments.time if self.low >= 0 and self.high < DAY else moments
+        return values.astype(np.int64) if np.all((values % 1 == 0) & (np.abs(values) < 2**53)) else values
+
+
+@dataclass(frozen=True)
+class Schema:
+    entities: Names
+    levels: list[Names]
+    inputs: list[Variable]
+    target: Variable
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        entity: str,
+        conditions: Sequence[str],
+        inputs: Sequence[str],
+        target: str,
+        categorical: Sequence[str],
+        spelling: Spelling,
+    ) -> Schema:
+        forced = {fold(column) for column in categorical}
+        if stray := forced - {fold(column) for column in (*inputs, target)}:
+            raise InputError(f"Only an input or the target can be marked categorical, and {stray.pop()!r} is neither.")
+        if len(inputs) > MOST_INPUTS:
+            raise InputError(f"{len(inputs)} inputs is over the limit of {MOST_INPUTS}.")
+        variables = [Variable.of(table, column, fold(column) in forced, spelling) for column in inputs]
+        spelled = {column: table.distinct(column)[0] for column in (entity, *conditions, *inputs)}
+        names = [
+            Names.of(table, column, column != entity, spelling, row_keys(*(v for k, v in spelled.items() if k != column)))
+            for column in (entity, *conditions)
+        ]
+        if math.prod(map(len, names[1:])) > MOST_COMBINATIONS:
+            raise InputError(f"The condition columns have over {MOST_COMBINATIONS:,} combinations of levels.")
+        return cls(names[0], names[1:], variables, Variable.of(table, target, fold(target) in forced, spelling, True))
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Schema:
+        def variable(own: dict[str, Any]) -> Variable:
+            return Variable(**{**own, "categories": own["categories"] and Names(**own["categories"])})
+
+        levels, inputs = [Names(**own) for own in saved["levels"]], [variable(own) for own in saved["inputs"]]
+        return cls(Names(**saved["entities"]), levels, inputs, variable(saved["target"]))
+
+    @property
+    def query_columns(self) -> list[str]:
+        return [part.column for part in (self.entities, *self.levels)] + [part.column for part in self.inputs]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """How many levels each condition column has."""
+        return tuple(map(len, self.levels))
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.target.categories is None else len(self.target.categories)
+
+    def encode(self, table: Table, spelling: Spelling, measured: bool) -> tuple[Records, np.ndarray]:
+        """The rows as numbers, and for each the reason that it cannot be used, or "". Those rows hold zeros."""
+        reasons = np.full(len(table.frame), "", dtype=object)
+        codes = [_known(names, names.codes(table, spelling), table, reasons) for names in (self.entities, *self.levels)]
+        columns = []
+        for variable in self.inputs:
+            values = variable.read(table, spelling)
+            if variable.categories is not None:
+                values = _known(variable.categories, values, table, reasons)
+            else:
+                margin = MARGIN * (variable.high - variable.low)
+                span = " to ".join(map(str, variable.write(np.array([variable.low, variable.high]))))
+                outside = (values < variable.low - margin) | (values > variable.high + margin)
+                reasons[outside & (reasons == "")] = f"{variable.column} is outside the fitted range, {span}"
+            columns.append(values)
+        y = self.target.read(table, spelling, may_be_missing=True) if measured else np.full(len(reasons), np.nan)
+        if self.target.categories is not None:
+            y = _known(self.target.categories, y, table, reasons)
+        return Records(codes[0], np.ravel_multi_index(codes[1:], self.shape), np.column_stack(columns), y), reasons
+
+    def decode(self, records: Records) -> pd.DataFrame:
+        codes = (records.entity, *np.unravel_index(records.condition, self.shape))
+        names = zip((self.entities, *self.levels), codes, strict=True)
+        frame = {own.column: np.array(own.names, dtype=object)[positions] for own, positions in names}
+        return pd.DataFrame(frame | {own.column: own.write(x) for own, x in zip(self.inputs, records.x.T, strict=True)})
+
+    def describe(self, condition: int) -> str:
+        codes = np.unravel_index(condition, self.shape)
+        return " × ".join(levels.names[code] for levels, code in zip(self.levels, codes, strict=True))
+
+
+def check_roles(entity: str, conditions: Sequence[str], inputs: Sequence[str], target: str) -> None:
+    if not conditions or not inputs:
+        raise InputError("Name at least one condition column and one input column.")
+    roles = [("the entity", entity), *(("a condition", c) for c in conditions), *(("an input", c) for c in inputs)]
+    seen: dict[str, str] = {}
+    for role, column in [*roles, ("the target", target)]:
+        if fold(column) in seen:
+            raise InputError(f"Column {column!r} is {role} and also {seen[fold(column)]}. A column has one role.")
+        seen[fold(column)] = role
+
+
+def _known(names: Names, codes: np.ndarray, table: Table, reasons: np.ndarray) -> Codes:
+    """Give the rows with unknown names their reason, and a code that is safe to compute with."""
+    if (unknown := (codes == UNKNOWN) & (reasons == "")).any():
+        positions, texts = pd.factorize(table.text(names.column)[unknown])
+        messages = [names.unknown(text, suggest=index < SUGGESTIONS) for index, text in enumerate(texts)]
+        reasons[unknown] = np.array(messages, dtype=object)[positions]
+    return np.where(codes == UNKNOWN, 0, codes)
+
+
+def _blank(table: Table, column: str) -> np.ndarray:
+    """Rows without a class. "None" and "-" are classes that people use; "NA" is how programs write no value."""
+    codes, texts = table.distinct(column)
+    return (is_missing(texts) & ~texts.str.lower().isin(["none", "-"]).to_numpy())[codes]
+
+
+def _are_amounts(table: Table, column: str) -> bool:
+    """Whether the values are prices or percentages, which must not pass for categories unnoticed."""
+    return bool(table.distinct(column)[1].str.fullmatch(r"[-(]?[$€£¥]\s*-?[\d.,\s]+\)?|-?[\d.,\s]+[%$€£¥]").all())

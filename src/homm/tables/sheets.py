@@ -1,0 +1,151 @@
+"""A sheet is all the tasks of one condition: their rows, and their embeddings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Bool, Float, Int, UInt64
+from torch import Tensor
+
+from homm.api.arrays import chunks
+from homm.learners.homm.ridge import posterior_covariance
+from homm.tables.basis import Basis
+from homm.tables.records import Codes, Records, row_keys
+
+Matrices = Float[Tensor, "*#task latent latent"]
+Points = UInt64[np.ndarray, " row"]
+LEAST_NOISE = 1e-6
+PRIOR_TASKS = 3.0  # what the network's prior counts for, beside a condition's own tasks
+
+
+@dataclass(frozen=True)
+class Belief:
+    """A Gaussian over embeddings, for each task or shared by all."""
+
+    mean: Float[Tensor, "*#task latent"]
+    covariance: Matrices
+
+    def updated(self, gram: Matrices, moments: Float[Tensor, "task latent"], noise: float) -> Belief:
+        """After seeing rows: the solved M, with this belief as its prior."""
+        jitter = 1e-9 * torch.eye(self.mean.shape[-1]) * (1e-6 + trace(self.covariance)[..., None, None])
+        covariance = posterior_covariance(gram / noise, torch.linalg.cholesky(self.covariance + jitter))
+        surprise = (moments - (gram @ self.mean.unsqueeze(-1)).squeeze(-1)) / noise
+        return Belief(self.mean + (covariance @ surprise.unsqueeze(-1)).squeeze(-1), covariance)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What a condition's tasks are like before their rows are seen."""
+
+    belief: Belief
+    noise: float
+
+
+class Lookup:
+    """The mean value and the number of rows at each key."""
+
+    def __init__(self, keys: Points, values: Float[Tensor, "row output"]) -> None:
+        codes, distinct = pd.factorize(keys)
+        self.index = pd.Index(distinct)
+        # The extra last row is for keys that are absent.
+        self.counts = torch.bincount(torch.from_numpy(codes), minlength=len(distinct) + 1).unsqueeze(-1)
+        self.sums = values.new_zeros(len(self.counts), values.shape[1]).index_add_(0, torch.from_numpy(codes), values)
+
+    def __call__(self, keys: Points) -> tuple[Float[Tensor, "row output"], Int[Tensor, "row 1"]]:
+        found = torch.from_numpy(self.index.get_indexer(keys))
+        return self.sums[found] / self.counts[found].clamp(min=1), self.counts[found]
+
+
+class Sheet:
+    """Without an `expected`, the sheet estimates its own from its tasks, by expectation-maximisation."""
+
+    def __init__(self, basis: Basis, records: Records, expected: Expectation | None = None) -> None:
+        self.records = records[np.argsort(records.entity, kind="stable")]
+        self.entities, starts, self.task, counts = np.unique(
+            self.records.entity, return_index=True, return_inverse=True, return_counts=True
+        )
+        self.counts = torch.from_numpy(counts)
+        self.y = basis.network.target_scale(basis.targets(self.records.y)).double()
+        design = basis.design(self.records.x)
+        self.gram, self.moments, self._squares = _sums(design, self.y, starts)
+        self.expected = expected or self._estimate(basis)
+        belief = self.expected.belief.updated(self.gram, self.moments, self.expected.noise)
+        self.z, self.doubt, self.uncertainty = belief.mean.float(), trace(belief.covariance), belief.covariance.mean(0)
+        self.residuals = self.y - (design @ self.z[self.task].unsqueeze(-1)).squeeze(-1)
+
+    def find(self, entities: Codes) -> tuple[Codes, Bool[np.ndarray, " row"]]:
+        """Each entity's position here, or any valid position if it is absent; and whether it is present."""
+        positions = np.searchsorted(self.entities, entities).clip(max=len(self.entities) - 1)
+        return positions, self.entities[positions] == entities
+
+    @cached_property
+    def points(self) -> Points:
+        return self.records.points()
+
+    @cached_property
+    def measurements(self) -> Lookup:
+        return Lookup(row_keys(self.records.entity, self.points), self.y)
+
+    @cached_property
+    def leftovers(self) -> Lookup:
+        """What the basis misses of each measurement."""
+        return Lookup(row_keys(self.records.entity, self.points), self.residuals)
+
+    @cached_property
+    def common_leftovers(self) -> Lookup:
+        return Lookup(self.points, self.residuals)
+
+    @cached_property
+    def well_known(self) -> Bool[np.ndarray, " task"]:
+        """The tasks with enough rows to be examples of a mapping."""
+        return (self.doubt <= max(3 * self.doubt.median(), trace(self.expected.belief.covariance) / 20)).numpy()
+
+    @cached_property
+    def roughness(self) -> Float[Tensor, " task"]:
+        """Each task's noise as a multiple of the usual, drawn towards 1 where it has few rows."""
+        squares = torch.zeros(len(self.entities), dtype=torch.float64)
+        squares.index_add_(0, torch.from_numpy(self.task), self.residuals.square().mean(dim=-1))
+        spare = (self.counts - self.z.shape[-1] / 2).clamp(min=0)
+        return (spare * squares / self.counts / self.expected.noise + 10) / (spare + 10)
+
+    def _estimate(self, basis: Basis) -> Expectation:
+        prior, values = basis.network.basic.prior, float(self.counts.sum()) * basis.outputs
+        assert prior is not None
+        root = prior.root().detach().double()
+        general = Belief(prior.mean.detach().double(), root @ root.T)
+        # The network's prior is in units of the noise, so the noise is what its fit leaves unexplained.
+        z = general.updated(self.gram, self.moments, 1.0).mean
+        shift = (self.moments - self.gram @ general.mean) * (z - general.mean)
+        noise = max(LEAST_NOISE, float(self._misfit(general.mean.expand_as(z)).sum() - shift.sum()) / values)
+        belief = Belief(general.mean, general.covariance * noise)
+        fallback = belief.covariance
+        for _ in range(3):
+            tasks = belief.updated(self.gram, self.moments, noise)
+            deviations = tasks.mean - tasks.mean.mean(dim=0)
+            scatter = deviations.T @ deviations + tasks.covariance.sum(dim=0)
+            belief = Belief(tasks.mean.mean(dim=0), (scatter + PRIOR_TASKS * fallback) / (len(z) + PRIOR_TASKS))
+            noise = max(LEAST_NOISE, float(self._misfit(tasks.mean).sum() + (self.gram * tasks.covariance).sum()) / values)
+        return Expectation(belief, noise)
+
+    def _misfit(self, z: Float[Tensor, "task latent"]) -> Float[Tensor, " task"]:
+        fitted = (self.gram @ z.unsqueeze(-1)).squeeze(-1)
+        return self._squares + ((fitted - 2 * self.moments) * z).sum(dim=-1)
+
+
+def trace(matrices: Matrices) -> Float[Tensor, "*task"]:
+    return matrices.diagonal(dim1=-2, dim2=-1).sum(dim=-1)
+
+
+def _sums(
+    design: Float[Tensor, "row output latent"], y: Float[Tensor, "row output"], starts: Codes
+) -> tuple[Matrices, Float[Tensor, "task latent"], Float[Tensor, " task"]]:
+    """All that the embeddings depend on: each task's products of design and target."""
+    joined = torch.cat([design, y.unsqueeze(-1).float()], dim=-1).flatten(0, 1).numpy()
+    products = torch.empty(len(starts), joined.shape[1], joined.shape[1], dtype=torch.float64)
+    for positions, padded, _ in chunks(np.split(joined, starts[1:] * y.shape[1]), torch.device("cpu")):
+        products[positions] = padded.mT @ padded
+    return products[:, :-1, :-1], products[:, :-1, -1], products[:, -1, -1]

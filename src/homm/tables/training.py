@@ -1,0 +1,107 @@
+"""Trains a table's network with the shared loop, on episodes cut from its rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Int
+
+from homm.episodes import Episodes, MappingEpisodes, MetaBatch, Rows
+from homm.learners.homm.learner import HommLearner, Workload
+from homm.learners.homm.settings import Settings, check_names
+from homm.tables.basis import Basis
+from homm.tables.records import Records, row_keys
+from homm.training.loop import Curves, default_device, fit
+from homm.training.relations import PairArray, example_count, split_pairs
+
+EXAMPLE_ROWS, LIBRARY_ROWS, LIBRARY_ENTITIES, LIBRARY_CONDITIONS = 96, 128, 256, 6
+
+
+def table_settings(rows: int, overrides: dict[str, Any]) -> Settings:
+    check_names(overrides)
+    settings = Settings(
+        kernel_features=512,
+        features=32,
+        input_width=128,
+        task_width=32,
+        behaviour_weight=0.0,
+        latent_weight=0.03,
+        loss_floor=1e-2,
+        steps=int(np.clip(rows // 20, 300, 1000)),
+        mappings_per_step=2,
+        example_pairs=LIBRARY_ENTITIES,
+        probe_pairs=64,
+        refresh_every=40,
+    )
+    return replace(settings, **overrides)
+
+
+def train_basis(basis: Basis, records: Records, seed: int, progress: bool) -> Curves:
+    scale = basis.network.target_scale
+    scale.measure(basis.targets(records.y))
+    scale.scale[:] = scale.scale.square().mean().sqrt()  # one unit for all classes
+    learner = HommLearner(basis.network, basis.settings, Workload(tasks=0, pairs=basis.settings.enough_relations))
+    curves = fit(learner.to(default_device()), TableBatches(basis, records, seed), seed, progress)
+    basis.network.cpu()
+    return curves
+
+
+class TableBatches:
+    """Basic episodes from any task, and mappings among a sample of the conditions that is renewed with the library."""
+
+    def __init__(self, basis: Basis, records: Records, seed: int) -> None:
+        self.settings, self.seed = basis.settings, seed
+        shuffled = records[np.random.default_rng(seed).permutation(len(records))]
+        records = shuffled[np.lexsort((shuffled.entity, shuffled.condition))]
+        self.rows = Rows(basis.inputs(records.x), basis.targets(records.y))
+        self.starts = np.sort(np.unique(row_keys(records.condition, records.entity), return_index=True)[1])
+        self.counts = np.diff(self.starts, append=len(records))
+        self.entity, self.condition = records.entity[self.starts], records.condition[self.starts]
+        self._sampled = -1, np.empty(0, dtype=int), list[PairArray]()
+
+    def __call__(self, step: int, rng: np.random.Generator) -> MetaBatch:
+        settings = self.settings
+        tasks = rng.integers(len(self.starts), size=settings.tasks_per_step)
+        counts, first = self.counts[tasks], rng.integers(2**31, size=len(tasks))
+        probes = np.clip(counts // 4, 1, settings.probes)
+        shown = np.minimum(counts - probes, example_count(EXAMPLE_ROWS, settings.few_shot_share, rng))
+        basic = Episodes(self._window(tasks, first + probes, shown), self._window(tasks, first, probes))
+
+        library, mappings = self._sample(step // settings.refresh_every)
+        rows, episodes = None, None
+        if mappings and step % settings.refresh_every == 0:
+            rows = self._window(library, np.zeros_like(library), np.minimum(self.counts[library], LIBRARY_ROWS))
+        if mappings:
+            chosen = [mappings[index] for index in rng.integers(len(mappings), size=settings.mappings_per_step)]
+            episodes = MappingEpisodes(*split_pairs(chosen, settings.example_pairs, settings.probe_pairs, rng), None)
+        return MetaBatch(basic=basic, library=rows, mappings=episodes)
+
+    def _window(
+        self, tasks: Int[np.ndarray, " task"], first: Int[np.ndarray, " task"], counts: Int[np.ndarray, " task"]
+    ) -> Rows:
+        """Consecutive rows of each task's shuffled ring."""
+        places = np.arange(max(1, counts.max()))
+        positions = self.starts[tasks, None] + (first[:, None] + places) % self.counts[tasks, None]
+        return replace(self.rows[torch.from_numpy(positions)], mask=torch.from_numpy(places < counts[:, None]))
+
+    def _sample(self, period: int) -> tuple[Int[np.ndarray, " task"], list[PairArray]]:
+        if self._sampled[0] != period:
+            rng = np.random.default_rng([self.seed, period, 1])
+            # Starting from one entity's conditions makes it likely that the sample is linked.
+            own = self.condition[self.entity == rng.choice(self.entity)]
+            order = np.concatenate([rng.permutation(own), rng.permutation(np.setdiff1d(self.condition, own))])
+            conditions = order[:LIBRARY_CONDITIONS]
+            present = np.isin(self.condition, conditions)
+            entities = rng.permutation(np.unique(self.entity[present]))[:LIBRARY_ENTITIES]
+            library = np.flatnonzero(present & np.isin(self.entity, entities))
+            mappings = []
+            for source, target in permutations((np.flatnonzero(self.condition[library] == c) for c in conditions), 2):
+                _, left, right = np.intersect1d(*(self.entity[library[side]] for side in (source, target)), return_indices=True)
+                if len(left) >= 2:
+                    mappings.append(np.column_stack([source[left], target[right]]))
+            self._sampled = period, library, mappings
+        return self._sampled[1:]
