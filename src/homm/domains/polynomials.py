@@ -21,6 +21,7 @@ VARIABLES = 4
 _FACTORS = list(combinations_with_replacement(range(VARIABLES + 1), 2))
 _FIRST, _SECOND = np.array(_FACTORS).T
 _USES = np.array([[variable + 1 in factors for variable in range(VARIABLES)] for factors in _FACTORS])
+_DEGREES = np.count_nonzero(_FACTORS, axis=1)
 TERMS = ["".join(f"x{factor - 1}" for factor in factors if factor) or "1" for factors in _FACTORS]
 
 
@@ -30,7 +31,8 @@ def sample_polynomials(count: int, rng: np.random.Generator) -> TaskArray:
     included = np.zeros((count, len(TERMS)), dtype=bool)
     included[relevant == 0, 0] = True
     while (empty := (relevant > 0) & ~included[:, 1:].any(axis=1)).any():
-        allowed = ~(~_choose(relevant[empty], rng) @ _USES.T)
+        # A term has no more factors than there are variables, so one variable gives a linear polynomial.
+        allowed = ~(~_choose(relevant[empty], rng) @ _USES.T) & (relevant[empty, None] >= _DEGREES)
         included[empty] |= allowed & (rng.random(allowed.shape) < 0.5)
     return np.where(included, rng.normal(0, 2.5, included.shape), 0)
 
