@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from homm.api.model import Model as Model
-    from homm.api.saving import load as load
     from homm.api.tasks import Mapping as Mapping
     from homm.api.tasks import Task as Task
     from homm.api.tasks import Tasks as Tasks
@@ -16,13 +15,20 @@ if TYPE_CHECKING:
     from homm.domains.polynomials import Polynomials as Polynomials
     from homm.episodes import Signature as Signature
     from homm.errors import HommError as HommError
+    from homm.loading import load as load
+    from homm.tables.fitting import fit_table as fit_table
+    from homm.tables.model import TableModel as TableModel
+    from homm.tables.sample import sample_table as sample_table
 
 __version__ = "0.1.0"
 
 # Names are imported on first use, so that `homm --help` does not wait for PyTorch.
 _HOMES = {
     "train": "api.train",
-    "load": "api.saving",
+    "load": "loading",
+    "fit_table": "tables.fitting",
+    "sample_table": "tables.sample",
+    "TableModel": "tables.model",
     "Model": "api.model",
     "Task": "api.tasks",
     "Tasks": "api.tasks",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +23,7 @@ from homm.language import Grammar
 from homm.learners.homm.network import Network
 from homm.learners.homm.settings import Settings
 from homm.runs.folder import Location
+from homm.runs.tensors import digest
 from homm.training.loop import Curves
 
 Question = str | Iterable[tuple[Task, bool]]
@@ -58,10 +58,7 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the weights, which ties saved tasks to the model that can read them."""
-        digest = hashlib.sha256()
-        for _, tensor in sorted(self.network.state_dict().items()):
-            digest.update(tensor.cpu().contiguous().numpy().tobytes())
-        return digest.hexdigest()
+        return digest(self.network.state_dict())
 
     def adapt(self, x: ArrayLike, y: ArrayLike, actions: ArrayLike | None = None) -> Task:
         """The task that these examples show. With `actions`, `y` is the reward that each one earned."""

@@ -68,15 +68,7 @@ def write_model(model: Model, folder: Path, **more: Any) -> None:
     write_tensors(folder / WEIGHTS, model.network.state_dict(), curves=json.dumps(model.curves))
 
 
-def load(path: Location, domain: Domain | None = None) -> Model:
-    """Open a run folder. A domain that has its own encoder or decoder must be passed back in."""
-    folder = Path(path).expanduser()
-    saved = read_settings(folder)
-    if "learner" not in saved:
-        runs = ", ".join(str(run) for run in sorted(folder.glob("seed-*")))
-        raise RunError(
-            f"{folder} holds several models. Load one of {runs}." if runs else f"{folder} holds scores only."
-        )
+def load_model(folder: Path, saved: dict[str, Any], domain: Domain | None) -> Model:
     try:
         signature = Signature(**{**saved["signature"], "categories": tuple(saved["signature"]["categories"])})
         blueprint = Blueprint(

@@ -19,7 +19,7 @@ from homm.learners.homm.settings import preset_settings
 from homm.runs.folder import Location, new_run
 from homm.training.batches import Batches
 from homm.training.epochs import EpochBatches
-from homm.training.loop import default_device, fit
+from homm.training.loop import checked_seed, default_device, fit
 
 SCALING_TASKS, SCALING_ROWS = 1024, 1024
 
@@ -41,9 +41,7 @@ def train(
     """
     if learner != "homm":
         raise InputError(f"Unknown learner {learner!r}; the learners are: homm.")
-    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
-        raise InputError(f"The seed must be a whole number from 0 up; got {seed!r}.")
-    seed = int(seed)
+    seed = checked_seed(seed)
     with nullcontext() if out is None else new_run(out, overwrite) as folder:
         trainee, batches, blueprint = prepare(_domain(domain, seed), preset, seed, **settings)
         curves = fit(trainee, batches, seed, progress)

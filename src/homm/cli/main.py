@@ -8,11 +8,12 @@ from typing import Annotated
 import typer
 
 from homm import __version__
-from homm.cli import reproduce
+from homm.cli import reproduce, table
 from homm.errors import HommError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(reproduce.app, name="reproduce")
+app.add_typer(table.app, name="table")
 
 
 @app.callback(invoke_without_command=True)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import bootstrap
 
 from homm.experiments.scoring import Scores
-from homm.report.page import Section
+from homm.report.page import Section, number
 
 
 class Estimate(NamedTuple):
@@ -24,10 +24,6 @@ class Estimate(NamedTuple):
 
 
 Estimates = dict[str, dict[str, Estimate]]
-
-
-def number(value: float) -> str:
-    return np.format_float_positional(value, precision=3, fractional=False, trim="-")
 
 
 def summarise(runs: Sequence[Scores]) -> Estimates:

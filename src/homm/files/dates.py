@@ -49,10 +49,16 @@ def dates(table: Table, column: str, order: DateOrder | None = None) -> Float[np
     # Year first, a spelling leaves the parser nothing to guess.
     parts = r"\2-\1" if order == "dmy" else r"\1-\2"
     plain = texts.str.replace(r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})", rf"\3-{parts}", regex=True)
-    plain = plain.mask(year_last, plain.str.replace(r"^(\d{1,2})[-/.](\d{1,2})[-/.]([0-6]\d)\b", rf"20\3-{parts}", regex=True))
-    plain = plain.mask(year_last, plain.str.replace(r"^(\d{1,2})[-/.](\d{1,2})[-/.]([7-9]\d)\b", rf"19\3-{parts}", regex=True))
+    plain = plain.mask(
+        year_last, plain.str.replace(r"^(\d{1,2})[-/.](\d{1,2})[-/.]([0-6]\d)\b", rf"20\3-{parts}", regex=True)
+    )
+    plain = plain.mask(
+        year_last, plain.str.replace(r"^(\d{1,2})[-/.](\d{1,2})[-/.]([7-9]\d)\b", rf"19\3-{parts}", regex=True)
+    )
     plain = plain.mask(_matching(texts, _TIME), "1970-01-01 " + texts)
-    plain = plain.where(_matching(plain, f"(?:{_YEAR_FIRST}|{_NAMED})") & ~_matching(plain, r"\d{4}\D(?:1[3-9]|[2-9]\d)\D.*"))
+    plain = plain.where(
+        _matching(plain, f"(?:{_YEAR_FIRST}|{_NAMED})") & ~_matching(plain, r"\d{4}\D(?:1[3-9]|[2-9]\d)\D.*")
+    )
     moments = pd.to_datetime(plain, format="mixed", errors="coerce", utc=True)
     seconds = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()[codes]
     table.refuse(np.isnan(seconds), column, "is not a date like the column's others")

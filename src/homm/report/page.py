@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
 from jinja2 import Environment
 from rich.console import Console
 from rich.table import Table
@@ -23,6 +24,13 @@ class Section:
     """A PNG in base 64."""
     headline: bool = False
     """Whether the table is also printed."""
+
+
+def number(value: float) -> str:
+    """Three significant digits, with an exponent only where the number would be long without one."""
+    if value and not 1e-6 <= abs(value) < 1e9:
+        return f"{value:.3g}"
+    return np.format_float_positional(value, precision=3, fractional=False, trim="-")
 
 
 def write_page(path: Path, title: str, introduction: str, sections: Sequence[Section]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,6 +17,13 @@ from homm.runs.folder import FORMAT_VERSION, check_version
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], **metadata: str) -> None:
     own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     path.write_bytes(save(own, {"format_version": str(FORMAT_VERSION), **metadata}))
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    total = hashlib.sha256()
+    for name in sorted(tensors):
+        total.update(tensors[name].cpu().contiguous().numpy().tobytes())
+    return total.hexdigest()
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:

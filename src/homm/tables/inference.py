@@ -42,11 +42,7 @@ def estimate(library: Library, schema: Schema, evidence: dict[int, Sheet], queri
             rows, asked = rows[~measured], asked[~measured]
         if len(rows):
             mean[rows], variance[rows], methods[rows] = _condition(library, schema, evidence, condition, asked)
-    scale = library.basis.network.target_scale
-    values = scale.undo(mean).numpy()
-    if schema.target.categories is not None or schema.target.low >= 0:
-        values = np.where(methods[:, None] == MEASURED, values, values.clip(min=0))
-    return Estimates(values, (variance.sqrt() * scale.scale[0]).numpy(), methods)
+    return Estimates(mean.numpy(), (variance.sqrt() * library.basis.network.target_scale.scale[0]).numpy(), methods)
 
 
 def _condition(
@@ -64,19 +60,32 @@ def _condition(
         after = before.updated(sheet.gram[positions], sheet.moments[positions], sheet.expected.noise)
         belief.mean[has], belief.covariance[has], own_rows[has] = after.mean, after.covariance, sheet.counts[positions]
 
-    direct = [index for index, route in enumerate(moved.routes) if len(route) == 2 and route[0] in library.sources(target)]
+    direct = [
+        index for index, route in enumerate(moved.routes) if len(route) == 2 and route[0] in library.sources(target)
+    ]
     sources = [moved.routes[index][0] for index in direct]
-    mean, variance = carry(library, evidence, target, sources, moved.used[:, direct], task, asked.entity, asked.points())
+    mean, variance = carry(
+        library, evidence, target, sources, moved.used[:, direct], task, asked.entity, asked.points()
+    )
     mean, variance = mean.double(), variance.double() * roughness[task]
     for rows in np.split(np.arange(len(asked)), range(CHUNK_ROWS, len(asked), CHUNK_ROWS)):
         design = library.basis.design(asked.x[rows])
         mean[rows] += (design.double() @ belief.mean[task[rows]].unsqueeze(-1)).squeeze(-1)
-        variance[rows] += ((design @ belief.covariance.float()[task[rows]]) * design).sum(dim=-1).mean(dim=-1).clamp(min=0)
+        variance[rows] += (
+            ((design @ belief.covariance.float()[task[rows]]) * design).sum(dim=-1).mean(dim=-1).clamp(min=0)
+        )
 
+    mean = library.basis.network.target_scale.undo(mean)
+    if schema.target.low >= 0:  # a count stays a count, and classes have probabilities
+        mean = mean.clamp(min=0)
+    if schema.target.categories is not None:
+        mean = mean / mean.sum(dim=-1, keepdim=True).clamp(min=1e-12)
     unanswered = (~moved.used.any(axis=1) & (own_rows == 0))[task]
     mean[unanswered], variance[unanswered] = torch.nan, torch.nan
     kinds, kind = np.unique(np.column_stack([moved.used, own_rows]), axis=0, return_inverse=True)
-    methods = np.array([_method(library, schema, target, moved.routes, own[:-1] > 0, own[-1]) for own in kinds], dtype=object)
+    methods = np.array(
+        [_method(library, schema, target, moved.routes, own[:-1] > 0, own[-1]) for own in kinds], dtype=object
+    )
     return mean, variance, methods[kind.ravel()[task]]
 
 
@@ -90,7 +99,12 @@ def _roughness(evidence: dict[int, Sheet], moved: Transfer, entities: Codes) -> 
 
 
 def _method(
-    library: Library, schema: Schema, target: int, routes: list[list[int]], used: Bool[np.ndarray, " route"], own_rows: int
+    library: Library,
+    schema: Schema,
+    target: int,
+    routes: list[list[int]],
+    used: Bool[np.ndarray, " route"],
+    own_rows: int,
 ) -> str:
     taken = [route for route, use in zip(routes, used, strict=True) if use]
     parts = [f"{own_rows} own row{'s' * (own_rows > 1)}"] if own_rows else []
@@ -100,4 +114,7 @@ def _method(
         direct = taken[0][0] in library.sources(target)
         verb = "mapped" if direct else "chained" if len(taken[0]) > 2 else "mapped by analogy"
         parts.append(f"{verb} from {'; '.join(ways)}{more}")
-    return ", and ".join(parts) or f"{UNANSWERED}no mapping leads from this entity's conditions to {schema.describe(target)}"
+    return (
+        ", and ".join(parts)
+        or f"{UNANSWERED}no mapping leads from this entity's conditions to {schema.describe(target)}"
+    )

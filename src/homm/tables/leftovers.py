@@ -41,7 +41,9 @@ def carry(
     usable = torch.from_numpy(np.column_stack([np.ones(len(used), dtype=bool), used, used]))
     patterns, pattern = usable.unique(dim=0, return_inverse=True)
     steadying = torch.diag(gram.diagonal() * 1e-3 + 2 * wanted.square().mean() + 1e-12)
-    weights = torch.linalg.solve(gram * (patterns.unsqueeze(1) & patterns.unsqueeze(2)) + steadying, (moments * patterns).unsqueeze(-1))
+    weights = torch.linalg.solve(
+        gram * (patterns.unsqueeze(1) & patterns.unsqueeze(2)) + steadying, (moments * patterns).unsqueeze(-1)
+    )
     weights = weights.squeeze(-1)
     remaining = (1 - weights @ moments / (wanted.square().sum() + 1e-12)).clamp(min=0) * sheet.expected.noise
     terms = _terms(library, evidence, target, sources, entities, points, False)

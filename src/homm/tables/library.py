@@ -74,14 +74,18 @@ class Library:
             stride, size = self._strides[change.column], self.shape[change.column]
             step = (change.after - change.before) * stride
             sources = [source for source in self.sheets if source // stride % size == change.before]
-            self._contexts[change] = [(source, source + step) for source in sources if source in self.sources(source + step)]
+            self._contexts[change] = [
+                (source, source + step) for source in sources if source in self.sources(source + step)
+            ]
         return self._contexts[change]
 
     def link(self, key: tuple[int, int] | Change) -> Link:
         """The link of a (source, target) pair of conditions, or of a change over all its contexts."""
         if key not in self._links:
             pairs = self.contexts(key) if isinstance(key, Change) else [key]
-            self._links[key] = Link(self.basis, [(self.sheets[source], self.sheets[target]) for source, target in pairs])
+            self._links[key] = Link(
+                self.basis, [(self.sheets[source], self.sheets[target]) for source, target in pairs]
+            )
         return self._links[key]
 
     def routes(self, target: int) -> dict[int, list[int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from homm.errors import InputError
 from homm.files.dates import DateOrder, dates, share_of_dates
 from homm.files.numbers import Decimal, numbers, share_of_numbers
 from homm.files.reading import Table, fold, nearest
+from homm.tables.records import row_keys
 
 UNKNOWN = -1
 
@@ -36,19 +38,22 @@ class Names:
     """Whether numbers and dates count by value. An entity's name does not: 007 is not 7."""
 
     @classmethod
-    def of(
-        cls, table: Table, column: str, by_value: bool, spelling: Spelling, others: Int[np.ndarray, " row"] | None = None
-    ) -> Names:
-        """`others` identifies the rest of each row's cell: spellings that mostly share cells are different names."""
+    def of(cls, table: Table, column: str, by_value: bool, spelling: Spelling, among: Sequence[str] = ()) -> Names:
+        """Spellings of one key are one name, unless they have rows for the same values of the columns `among`."""
         codes, texts = table.distinct(column)
         table.refuse((texts == "").to_numpy()[codes], column, "needs a name")
         keys = _keys(table, column, by_value, spelling)
         rows = pd.DataFrame({"text": texts, "key": keys, "count": np.bincount(codes)})
         spellings = rows.groupby(["key", "text"], as_index=False)["count"].sum()
         apart: set[str] = set()
-        if others is not None and spellings.key.duplicated().any():
-            cells = pd.DataFrame({"key": keys[codes], "text": texts.to_numpy()[codes], "other": others}).drop_duplicates()
-            shared = cells.duplicated(["key", "other"], keep=False).groupby([cells.key, cells.text]).agg(["mean", "size"])
+        if among and spellings.key.duplicated().any():
+            others = row_keys(*(table.distinct(other)[0] for other in among if other != column))
+            cells = pd.DataFrame(
+                {"key": keys[codes], "text": texts.to_numpy()[codes], "other": others}
+            ).drop_duplicates()
+            shared = (
+                cells.duplicated(["key", "other"], keep=False).groupby([cells.key, cells.text]).agg(["mean", "size"])
+            )
             apart = set(shared[(shared["mean"] > 0.9) & (shared["size"] > 1)].index.get_level_values("key"))
         commonest = spellings.sort_values(["key", "count", "text"], ascending=[True, False, True])
         kept = commonest[~commonest.key.duplicated() | commonest.key.isin(apart)]
@@ -68,8 +73,14 @@ class Names:
 
     def joined(self, more: Names) -> Names:
         """These names in their places, and then the new ones."""
-        new = [pair for pair in zip(more.names, more.keys, strict=True) if pair[1] not in self._by_key and pair[0] not in self._by_name]
-        return Names(self.column, self.names + [name for name, _ in new], self.keys + [key for _, key in new], self.by_value)
+        new = [
+            pair
+            for pair in zip(more.names, more.keys, strict=True)
+            if pair[1] not in self._by_key and pair[0] not in self._by_name
+        ]
+        return Names(
+            self.column, self.names + [name for name, _ in new], self.keys + [key for _, key in new], self.by_value
+        )
 
     def unknown(self, text: str, suggest: bool = True) -> str:
         close = nearest(text, self.names) if suggest else []

@@ -36,6 +36,10 @@ class Records:
     def measured(self) -> Records:
         return self[~np.isnan(self.y)]
 
+    def tasks(self) -> Records:
+        """One row of each entity in each of its conditions."""
+        return self[~pd.Index(row_keys(self.entity, self.condition)).duplicated()]
+
     def sorted(self) -> Records:
         """By condition and entity, in an order that does not depend on the file's."""
         return self[np.lexsort((self.y, *self.x.T, self.entity, self.condition))]

@@ -16,7 +16,7 @@ from homm.files.dates import dates, share_of_dates
 from homm.files.numbers import is_missing, numbers, share_of_numbers
 from homm.files.reading import Table, fold
 from homm.tables.names import UNKNOWN, Names, Spelling
-from homm.tables.records import Codes, Records, row_keys
+from homm.tables.records import Codes, Records
 
 MOST_CLASSES, MOST_CATEGORIES, MOST_INPUTS, MOST_COMBINATIONS = 50, 10_000, 100, 10**12
 MARGIN = 0.1  # how far beyond its fitted range an input may lie, as a share of that range
@@ -46,10 +46,16 @@ class Variable:
                 raise InputError(f"{table.name} has no values in its target column {column!r}.")
             names, most = Names.of(named, column, True, spelling), MOST_CLASSES if target else MOST_CATEGORIES
             if len(names) > most:
-                cause = f"is not a number, and the column's {len(names):,} values are over the limit of {most:,} categories"
+                cause = (
+                    f"is not a number, and the column's {len(names):,} values are over the limit of {most:,} categories"
+                )
                 named.refuse(np.arange(len(named.frame)) == 0, column, cause)
             if not categorical and _are_amounts(named, column):
-                named.refuse(np.arange(len(named.frame)) == 0, column, "is a number with a unit; remove the units, or pass --categorical")
+                named.refuse(
+                    np.arange(len(named.frame)) == 0,
+                    column,
+                    "is a number with a unit; remove the units, or pass --categorical",
+                )
             return cls(column, "category", names)
         values = variable.read(table, spelling, target)
         return replace(variable, low=float(np.nanmin(values)), high=float(np.nanmax(values)))
@@ -96,11 +102,8 @@ class Schema:
         if len(inputs) > MOST_INPUTS:
             raise InputError(f"{len(inputs)} inputs is over the limit of {MOST_INPUTS}.")
         variables = [Variable.of(table, column, fold(column) in forced, spelling) for column in inputs]
-        spelled = {column: table.distinct(column)[0] for column in (entity, *conditions, *inputs)}
-        names = [
-            Names.of(table, column, column != entity, spelling, row_keys(*(v for k, v in spelled.items() if k != column)))
-            for column in (entity, *conditions)
-        ]
+        cell = [entity, *conditions, *inputs]
+        names = [Names.of(table, column, column != entity, spelling, cell) for column in (entity, *conditions)]
         if math.prod(map(len, names[1:])) > MOST_COMBINATIONS:
             raise InputError(f"The condition columns have over {MOST_COMBINATIONS:,} combinations of levels.")
         return cls(names[0], names[1:], variables, Variable.of(table, target, fold(target) in forced, spelling, True))

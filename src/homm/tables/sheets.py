@@ -69,13 +69,14 @@ class Sheet:
             self.records.entity, return_index=True, return_inverse=True, return_counts=True
         )
         self.counts = torch.from_numpy(counts)
-        self.y = basis.network.target_scale(basis.targets(self.records.y)).double()
+        self._targets = basis.targets(self.records.y)
+        y = basis.network.target_scale(self._targets).double()
         design = basis.design(self.records.x)
-        self.gram, self.moments, self._squares = _sums(design, self.y, starts)
+        self.gram, self.moments, self._squares = _sums(design, y, starts)
         self.expected = expected or self._estimate(basis)
         belief = self.expected.belief.updated(self.gram, self.moments, self.expected.noise)
         self.z, self.doubt, self.uncertainty = belief.mean.float(), trace(belief.covariance), belief.covariance.mean(0)
-        self.residuals = self.y - (design @ self.z[self.task].unsqueeze(-1)).squeeze(-1)
+        self.residuals = y - (design @ self.z[self.task].unsqueeze(-1)).squeeze(-1)
 
     def find(self, entities: Codes) -> tuple[Codes, Bool[np.ndarray, " row"]]:
         """Each entity's position here, or any valid position if it is absent; and whether it is present."""
@@ -88,7 +89,8 @@ class Sheet:
 
     @cached_property
     def measurements(self) -> Lookup:
-        return Lookup(row_keys(self.records.entity, self.points), self.y)
+        """In the user's units, unlike everything else here."""
+        return Lookup(row_keys(self.records.entity, self.points), self._targets)
 
     @cached_property
     def leftovers(self) -> Lookup:
@@ -128,7 +130,9 @@ class Sheet:
             deviations = tasks.mean - tasks.mean.mean(dim=0)
             scatter = deviations.T @ deviations + tasks.covariance.sum(dim=0)
             belief = Belief(tasks.mean.mean(dim=0), (scatter + PRIOR_TASKS * fallback) / (len(z) + PRIOR_TASKS))
-            noise = max(LEAST_NOISE, float(self._misfit(tasks.mean).sum() + (self.gram * tasks.covariance).sum()) / values)
+            noise = max(
+                LEAST_NOISE, float(self._misfit(tasks.mean).sum() + (self.gram * tasks.covariance).sum()) / values
+            )
         return Expectation(belief, noise)
 
     def _misfit(self, z: Float[Tensor, "task latent"]) -> Float[Tensor, " task"]:

@@ -54,7 +54,9 @@ def _choose(
     routes: list[list[int]], evidence: dict[int, Sheet], entities: Codes
 ) -> tuple[list[list[int]], Bool[np.ndarray, "entity route"]]:
     """Of the routes that start where an entity is known, the first few of its shortest."""
-    known = np.array([evidence[route[0]].find(entities)[1] for route in routes], dtype=bool).reshape(-1, len(entities)).T
+    known = (
+        np.array([evidence[route[0]].find(entities)[1] for route in routes], dtype=bool).reshape(-1, len(entities)).T
+    )
     lengths = np.where(known, [len(route) for route in routes], np.inf)
     used = known & (lengths == lengths.min(axis=1, keepdims=True, initial=np.inf))
     used &= used.cumsum(axis=1) <= MOST_SOURCES
@@ -141,17 +143,23 @@ def _chained(
             products = errors.flatten(1) @ errors.flatten(1).T / errors.shape[1]
             weights = blend(products, torch.ones(len(errors), dtype=torch.bool), len(link.entities))
             z = torch.einsum("c,cnk->nk", weights.float(), link.candidates(z))
-            covariance = covariance + _scatter(torch.einsum("c,cek->ek", weights, errors)) * (1 if seen else UNSEEN_CONTEXT)
+            covariance = covariance + _scatter(torch.einsum("c,cek->ek", weights, errors)) * (
+                1 if seen else UNSEEN_CONTEXT
+            )
         means.append(z.double())
         covariances.append(covariance)
     stacked = torch.stack(covariances, dim=1)
     weights = torch.from_numpy(used) / (trace(stacked) + 1e-12)
     weights = weights / weights.sum(dim=1, keepdim=True)
     shares = (weights + weights**2) / 2
-    return Belief(torch.einsum("nr,rnk->nk", weights, torch.stack(means)), torch.einsum("nr,nrkl->nkl", shares, stacked))
+    return Belief(
+        torch.einsum("nr,rnk->nk", weights, torch.stack(means)), torch.einsum("nr,nrkl->nkl", shares, stacked)
+    )
 
 
-def _extra_doubt(library: Library, evidence: dict[int, Sheet], source: int, positions: Codes) -> Float[Tensor, " entity"]:
+def _extra_doubt(
+    library: Library, evidence: dict[int, Sheet], source: int, positions: Codes
+) -> Float[Tensor, " entity"]:
     """How much less is known of these tasks than of those that the links were learned from."""
     usual = library.sheets[source].doubt.median() if source in library.sheets else 0.0
     return (evidence[source].doubt[positions] - usual).clamp(min=0)

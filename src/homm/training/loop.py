@@ -12,7 +12,7 @@ import torch
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from homm.errors import TrainingError
+from homm.errors import InputError, TrainingError
 from homm.learners.base import Batch, Learner, Stage
 
 Curves = dict[str, list[tuple[int, float]]]
@@ -22,6 +22,12 @@ CURVE_POINTS = 100
 
 def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def checked_seed(seed: object) -> int:
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+        raise InputError(f"The seed must be a whole number from 0 up; got {seed!r}.")
+    return int(seed)
 
 
 def fit(

@@ -92,7 +92,11 @@ def solve(
     errors = _left_out(task_network, prior, readout, features, residuals, z, _MORE_TRUST).square().sum(dim=(-2, -1))
     least, best = errors.min(dim=0)
     trust = torch.where(least < errors[0] / 2, features.new_tensor(_MORE_TRUST)[best], 1.0)[..., None, None]
-    return z if (trust == 1).all() else _with_free_weights(task_network, prior, readout, features * trust, residuals * trust)
+    return (
+        z
+        if (trust == 1).all()
+        else _with_free_weights(task_network, prior, readout, features * trust, residuals * trust)
+    )
 
 
 def solve_validated(
@@ -162,5 +166,3 @@ def _left_out(
     assert spread is not None
     core = z[..., : task_network.latent] - prior.mean
     return left_out_errors(features * spread, residuals - task_network.outputs(core, features, readout), trusts, block)
-
-

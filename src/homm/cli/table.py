@@ -1,0 +1,130 @@
+"""`homm table`"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from homm.cli.options import Changes, Overwrite, Seed, settings
+from homm.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from homm.tables.model import TableModel
+
+app = typer.Typer(no_args_is_help=True, help="Predict the combinations in your own table that were never measured.")
+
+Run = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `homm table fit` wrote.")]
+OutFile = Annotated[Path, typer.Option(help="The file to write: CSV, TSV, Parquet or xlsx.")]
+Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark, if the file leaves it ambiguous.")]
+Dates = Annotated[
+    Literal["dmy", "mdy"] | None, typer.Option(help="The order in dates, if the file leaves it ambiguous.")
+]
+SHOWN_REASONS = 5
+
+
+@app.command()
+def fit(
+    file: Annotated[Path, typer.Argument(help="A long table, one row a value: CSV, TSV, Parquet or xlsx.")],
+    entity: Annotated[str, typer.Option(metavar="COL", help="What is measured, such as a station.")],
+    condition: Annotated[list[str], typer.Option(metavar="COL", help="Under which condition. Repeat for several.")],
+    input: Annotated[list[str], typer.Option(metavar="COL", help="What the target varies with. Repeat for several.")],
+    target: Annotated[str, typer.Option(metavar="COL", help="The number or class to predict.")],
+    out: Annotated[Path, typer.Option(help="The run folder to write.")],
+    categorical: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="An input or target whose numbers are codes.")
+    ] = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    changes: Changes = None,
+) -> None:
+    """Fit a table, and validate on entities that are held out."""
+    from homm.report.page import print_headlines
+    from homm.runs.folder import REPORT
+    from homm.tables.fitting import fit_table
+    from homm.tables.report import validation_section
+
+    model = fit_table(
+        file,
+        entity,
+        condition,
+        input,
+        target,
+        categorical=categorical or (),
+        decimal=decimal,
+        dates=dates,
+        seed=seed,
+        out=out,
+        overwrite=overwrite,
+        **settings(changes),
+    )
+    section = validation_section(model)
+    print_headlines([section])
+    typer.echo(f"{section.text}\nReport: {out / REPORT}")
+
+
+@app.command()
+def predict(
+    run: Run,
+    queries: Annotated[Path, typer.Argument(help="Rows with the entity, condition and input columns.")],
+    out: OutFile,
+    examples: Annotated[Path | None, typer.Option(help="Further measured rows, of new entities too.")] = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the rows of QUERIES, in order, with a prediction, a 90% interval and how each was obtained."""
+    if out.exists() and any(own is not None and own.exists() and out.samefile(own) for own in (queries, examples)):
+        raise InputError(f"{out} is also an input of this command. Choose another name for --out.")
+    _answer(run, out, overwrite, lambda model: model.predict(queries, examples, decimal=decimal, dates=dates))
+
+
+@app.command()
+def fill(run: Run, out: OutFile, overwrite: Overwrite = False) -> None:
+    """Predict every hole in the grid of entities, conditions and inputs."""
+    _answer(run, out, overwrite, lambda model: model.fill())
+
+
+@app.command()
+def sample(out: OutFile, overwrite: Overwrite = False) -> None:
+    """Write a synthetic table to try these commands on."""
+    from homm.tables.sample import sample_table
+
+    rows = _write(out, overwrite, sample_table)
+    typer.echo(f"Wrote {len(rows):,} synthetic rows to {out}. None of them is a real measurement.")
+
+
+def _write(out: Path, overwrite: bool, make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+    """The name is checked before the work is done."""
+    from homm.files.writing import check_format, write_table
+    from homm.runs.folder import new_file
+
+    check_format(out)
+    with new_file(out, overwrite) as staging:
+        rows = make()
+        write_table(rows, staging)
+    return rows
+
+
+def _answer(run: Path, out: Path, overwrite: bool, ask: Callable[[TableModel], pd.DataFrame]) -> None:
+    from homm.loading import load
+    from homm.tables.model import METHOD, PREDICTION, TableModel
+
+    model = load(run)
+    if not isinstance(model, TableModel):
+        raise RunError(f"{run} was not written by `homm table fit`.")
+    rows = _write(out, overwrite, lambda: ask(model))
+    reasons = rows.loc[rows[PREDICTION].isna(), METHOD].value_counts()
+    typer.echo(
+        f"Wrote {len(rows):,} rows to {out}." + f" {reasons.sum():,} of them have no prediction:" * bool(len(reasons))
+    )
+    for reason, count in reasons.head(SHOWN_REASONS).items():
+        typer.echo(f"  {count:,} {reason}")
+    if len(reasons) > SHOWN_REASONS:
+        typer.echo(f"  The {METHOD} column gives the other reasons.")

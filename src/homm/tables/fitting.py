@@ -1,0 +1,95 @@
+"""From a user's table to a fitted model."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from homm.errors import InputError
+from homm.files.dates import DateOrder
+from homm.files.numbers import Decimal
+from homm.files.reading import Source, read_table
+from homm.runs.folder import Location, new_run
+from homm.tables.basis import Basis
+from homm.tables.encoder import choose_features
+from homm.tables.library import Library
+from homm.tables.model import TableModel
+from homm.tables.names import Spelling
+from homm.tables.records import Records
+from homm.tables.saving import write_table_run
+from homm.tables.schema import Schema, check_roles
+from homm.tables.training import table_settings, train_basis
+from homm.tables.validation import calibrate, choose_held_out, run_trials, summarise
+from homm.training.loop import checked_seed
+
+MOST_TASKS, MOST_CONDITIONS = 200_000, 1000
+
+
+def fit_table(
+    table: Source,
+    entity: str,
+    condition: str | Sequence[str],
+    input: str | Sequence[str],
+    target: str,
+    *,
+    categorical: str | Sequence[str] = (),
+    decimal: Decimal | None = None,
+    dates: DateOrder | None = None,
+    seed: int = 0,
+    out: Location | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> TableModel:
+    """Fit a data frame or a file, and write the run to `out` if given.
+
+    `categorical` names inputs, or the target, whose numbers are codes. A quarter of the entities are kept
+    from training, to validate on and to calibrate the intervals. They join the others as examples afterwards.
+    """
+    started, seed, spelling = time.perf_counter(), checked_seed(seed), Spelling(decimal, dates)
+    conditions, inputs, categorical = (
+        [own] if isinstance(own, str) else list(own) for own in (condition, input, categorical)
+    )
+    check_roles(entity, conditions, inputs, target)
+    with nullcontext() if out is None else new_run(out, overwrite) as folder:
+        rows = read_table(table, [entity, *conditions, *inputs, target])
+        schema = Schema.of(rows, entity, conditions, inputs, target, categorical, spelling)
+        records, reasons = schema.encode(rows, spelling, measured=True)
+        if (unusable := reasons != "").any():
+            raise InputError(f"{rows.name}, row {rows.rows[unusable.argmax()]}: {reasons[unusable.argmax()]}.")
+        records = records.sorted()
+        measured = records.measured()
+        _check_shape(measured, schema, rows.name)
+        del rows
+
+        held_out = np.isin(measured.entity, choose_held_out(measured, seed))
+        fitted, classes = measured[~held_out], schema.target.categories is not None
+        features = choose_features(schema.inputs, records.x)
+        basis = Basis(features, schema.outputs, classes, table_settings(len(fitted), settings), seed)
+        curves = train_basis(basis, fitted, seed, progress)
+        trials = run_trials(Library(basis, fitted, schema.shape), schema, measured[held_out], seed)
+        results = summarise(trials, schema) | {"curves": curves, "seconds": round(time.perf_counter() - started, 1)}
+        model = TableModel(schema, basis, records, seed, calibrate(trials, classes), results)
+        if folder is not None:
+            write_table_run(model, folder)
+    return model
+
+
+def _check_shape(measured: Records, schema: Schema, name: str) -> None:
+    tasks = measured.tasks()
+    columns = " × ".join(levels.column for levels in schema.levels)
+    conditions = len(np.unique(tasks.condition))
+    if len(tasks) > MOST_TASKS or conditions > MOST_CONDITIONS:
+        raise InputError(
+            f"{name} has {conditions:,} conditions ({columns}) and {len(tasks):,} entity-condition pairs. The limits "
+            f"are {MOST_CONDITIONS:,} and {MOST_TASKS:,}. A column with many values may belong under --input."
+        )
+    if (np.bincount(tasks.entity) > 1).sum() < 2:
+        raise InputError(
+            f"{name} needs at least 2 of {schema.entities.column} that are measured in more than one condition "
+            f"({columns}). Without them nothing shows how one condition leads to another."
+        )

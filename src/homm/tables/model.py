@@ -1,0 +1,130 @@
+"""A fitted table, as its users see it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from homm.errors import InputError
+from homm.files.dates import DateOrder
+from homm.files.numbers import Decimal
+from homm.files.reading import Source, read_table
+from homm.runs.folder import Location
+from homm.tables.basis import Basis
+from homm.tables.holes import holes
+from homm.tables.inference import UNANSWERED, Estimates, estimate
+from homm.tables.library import Library
+from homm.tables.names import Names, Spelling
+from homm.tables.records import Records
+from homm.tables.schema import Schema
+
+PREDICTION, METHOD = "prediction", "prediction_method"
+
+
+@dataclass(eq=False, repr=False)
+class TableModel:
+    """Predicts a table's unmeasured cells. Get one from `homm.fit_table` or `homm.load`."""
+
+    schema: Schema
+    basis: Basis
+    records: Records
+    seed: int
+    calibration: float
+    results: dict[str, Any]
+
+    @property
+    def validation(self) -> pd.DataFrame:
+        """The mean squared error on held-out entities, for each pair of conditions tried and each method."""
+        return pd.DataFrame(self.results["validation"]).T
+
+    @cached_property
+    def library(self) -> Library:
+        return Library(self.basis, self.records.measured(), self.schema.shape)
+
+    def predict(
+        self,
+        queries: Source,
+        examples: Source | None = None,
+        *,
+        decimal: Decimal | None = None,
+        dates: DateOrder | None = None,
+    ) -> pd.DataFrame:
+        """The rows of `queries`, in order, with a prediction, a 90% interval and how each was obtained.
+
+        `examples` are further measured rows, of fitted entities or new ones. They inform this call only.
+        """
+        spelling, schema, known = Spelling(decimal, dates), self.schema, self.records[:0]
+        table = read_table(queries, schema.query_columns)
+        if examples is not None:
+            schema, known = self._examples(examples, spelling)
+        asked, reasons = schema.encode(table, spelling, measured=False)
+        answers = self._answers(schema, known, asked, reasons)
+        if clashes := [name for name in answers if name in table.frame.columns]:
+            raise InputError(f"{table.name} already has a column {clashes[0]!r}. Rename or remove it.")
+        frame = queries if isinstance(queries, pd.DataFrame) else table.frame
+        return pd.concat([frame, answers.set_axis(frame.index)], axis=1)
+
+    def fill(self) -> pd.DataFrame:
+        """A row, as `predict` gives, for every cell of the grid that was never measured."""
+        asked = holes(self.records, len(self.schema.entities), self.schema.shape)
+        answers = self._answers(self.schema, self.records[:0], asked, np.full(len(asked), "", dtype=object))
+        return pd.concat([self.schema.decode(asked), answers], axis=1)
+
+    def save(self, out: Location, overwrite: bool = False) -> None:
+        """Write a run folder, which holds a copy of the table's rows."""
+        from homm.tables.saving import save_table
+
+        save_table(self, out, overwrite)
+
+    def _examples(self, examples: Source, spelling: Spelling) -> tuple[Schema, Records]:
+        entities = self.schema.entities
+        table = read_table(examples, [*self.schema.query_columns, self.schema.target.column])
+        schema = replace(
+            self.schema,
+            entities=entities.joined(Names.of(table, entities.column, False, spelling, self.schema.query_columns)),
+        )
+        known, reasons = schema.encode(table, spelling, measured=True)
+        if (unusable := (reasons != "") & ~np.isnan(known.y)).any():
+            first = int(unusable.argmax())
+            raise InputError(
+                f"{table.name}, row {table.rows[first]}: {reasons[first]}. To use such rows, fit again with them."
+            )
+        return schema, known.measured()
+
+    def _answers(self, schema: Schema, examples: Records, asked: Records, reasons: np.ndarray) -> pd.DataFrame:
+        usable = reasons == ""
+        evidence = self.library.sheets
+        if len(examples):
+            known = self.records.measured() + examples
+            evidence = self.library.evidence(known[np.isin(known.entity, asked.entity[usable])].sorted())
+        answers = self._columns(estimate(self.library, schema, evidence, asked[usable]))
+        answers = answers.set_axis(np.flatnonzero(usable)).reindex(range(len(asked)))
+        answers[METHOD] = np.where(usable, answers[METHOD], UNANSWERED + reasons)
+        return answers
+
+    def _columns(self, estimates: Estimates) -> pd.DataFrame:
+        target, mean = self.schema.target, estimates.mean
+        if target.categories is None:
+            value, reach = mean[:, 0], self.calibration * estimates.deviation
+            low = np.maximum(value - reach, np.minimum(value, 0)) if target.low >= 0 else value - reach
+            columns = {PREDICTION: value, "prediction_low": low, "prediction_high": value + reach}
+        else:
+            best = mean.max(axis=1)
+            likely = (mean >= self.calibration) | (mean == best[:, None])
+            sets, which = np.unique(likely, axis=0, return_inverse=True)
+            names = np.array(target.categories.names, dtype=object)
+            columns = {
+                PREDICTION: target.write(np.where(np.isnan(best), np.nan, mean.argmax(axis=1))),
+                "prediction_probability": best,
+                "prediction_set": np.array([" | ".join(names[own]) or None for own in sets], dtype=object)[
+                    which.ravel()
+                ],
+            }
+        return pd.DataFrame(columns | {METHOD: estimates.methods})
+
+    def __repr__(self) -> str:
+        return f"<homm.TableModel of {self.schema.target.column}: {len(self.schema.entities)} entities>"

@@ -1,0 +1,112 @@
+"""The page that shows whether to trust a table model."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from homm.report.page import Section, number, write_page
+from homm.report.plots import dots, learning_curves, panels, plain, png
+from homm.tables.model import TableModel
+from homm.tables.validation import ALL, MEAN_ROW, ONE
+
+LABELLED_ENTITIES = 25
+
+
+def write_report(model: TableModel, path: Path) -> None:
+    schema = model.schema
+    introduction = (
+        f"{len(model.records.measured()):,} measured rows of {len(schema.entities):,} entities ({schema.entities.column}) "
+        f"in {len(model.library.sheets):,} conditions ({' × '.join(own.column for own in schema.levels)}). "
+        f"Read as: {', '.join(f'{own.column} ({own.kind})' for own in (*schema.inputs, schema.target))}."
+    )
+    sections = [validation_section(model, figure=True)]
+    if model.results["held_out_curves"]:
+        text = "Held-out entities, each predicted from one other condition alone."
+        sections.append(Section("Predicted against true", text, figure=_curves(model)))
+    text = (
+        "The first two principal components of each entity's embeddings, taken as differences from the mean "
+        "of their conditions. Near entities have like curves. The most unusual are named."
+    )
+    sections.append(Section("Map of the entities", text, figure=_entity_map(model)))
+    sections.append(Section("Learning curves", "Training losses.", figure=learning_curves([model.results["curves"]])))
+    write_page(path, f"Predicting {schema.target.column}", introduction, sections)
+
+
+def validation_section(model: TableModel, figure: bool = False) -> Section:
+    errors = model.results["validation"]
+    if not errors:
+        text = "Too few entities link the conditions to hold any out. The answers are unchecked, and the intervals uncalibrated."
+        return Section("Validation", text, headline=True)
+    methods = list(dict.fromkeys(method for own in errors.values() for method in own))
+    rows = [
+        [name, *(number(own[method]) if method in own else "" for method in methods)] for name, own in errors.items()
+    ]
+    rival, least = min(
+        ((name, error) for name, error in errors[MEAN_ROW].items() if name not in (ONE, ALL)), key=lambda own: own[1]
+    )
+    measure = "mean squared error" if model.schema.target.categories is None else "Brier score"
+    text = f"The {measure} on {model.results['held_out_entities']} entities that fitting never saw; lower is better."
+    if least > 0:
+        text += f" From one condition, homm has {errors[MEAN_ROW][ONE] / least:.2f} times the error of the best baseline ({rival.lower()})."
+    series = {method: {name: [own[method]] * 3 for name, own in errors.items() if method in own} for method in methods}
+    scale = "log" if all(error > 0 for own in errors.values() for error in own.values()) else "linear"
+    picture = dots(series, measure, scale) if figure else None
+    return Section("Validation on held-out entities", text, [["", *methods], *rows], picture, headline=True)
+
+
+def _curves(model: TableModel) -> str:
+    schema, curves = model.schema, model.results["held_out_curves"]
+    first, classes = schema.inputs[0], schema.target.categories is not None
+    figure, axes = panels(len(curves), 3, (3.4, 2.7))
+    for axis, curve in zip(axes, curves, strict=True):
+        x, truth, prediction, source = (np.array(curve[key]) for key in ("x", "truth", "prediction", "source"))
+        reach = model.calibration * np.array(curve["deviation"])
+        axis.set_title(plain(f"{curve['entity'][:40]}\n{curve['conditions'][:52]}"), fontsize=8)
+        if classes:
+            axis.hist(prediction, bins=10, range=(0, 1), label="rows")
+            axis.set(xlabel="probability of the true class")
+        elif len(schema.inputs) == 1 and first.categories is None:
+            x = x.astype("datetime64[s]") if first.kind == "date" else x
+            axis.plot(x, source, color="#aaaaaa", linewidth=1, label="source")
+            axis.plot(x, truth, ".", color="#d55e00", markersize=4, label="truth")
+            axis.plot(x, prediction, color="#0072b2", label="prediction")
+            axis.fill_between(
+                x, prediction - reach, prediction + reach, color="#0072b2", alpha=0.2, linewidth=0, label="90% interval"
+            )
+            axis.set(xlabel=plain(first.column), ylabel=plain(schema.target.column))
+            axis.tick_params(axis="x", labelrotation=30 * (first.kind == "date"))
+        else:
+            axis.errorbar(
+                truth, prediction, reach, fmt=".", ecolor="#c6dcec", label="prediction, with its 90% interval"
+            )
+            axis.axline((truth[0], truth[0]), slope=1, color="#aaaaaa", linewidth=1)
+            axis.set(xlabel=plain(f"true {schema.target.column}"), ylabel="predicted")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return png(figure)
+
+
+def _entity_map(model: TableModel) -> str:
+    names = model.schema.entities.names
+    sums, counts = torch.zeros(len(names), model.basis.settings.latent), torch.zeros(len(names), 1)
+    for sheet in model.library.sheets.values():
+        sums[sheet.entities] += sheet.z - sheet.z.mean(dim=0)
+        counts[sheet.entities] += 1
+    means = (sums / counts.clamp(min=1)).numpy()
+    points = means @ np.linalg.svd(means, full_matrices=False)[2][:2].T
+    figure, (axis,) = panels(1, 1, (9.5, 5.5))
+    axis.scatter(points[:, 0], points[:, 1], s=14)
+    scaled, named = points / (np.ptp(points, axis=0) + 1e-12), list[int]()
+    for index in np.argsort(-np.linalg.norm(scaled, axis=1))[: 20 * LABELLED_ENTITIES]:
+        if (
+            len(named) < LABELLED_ENTITIES
+            and not (np.abs(scaled[named] - scaled[index]) < (0.14, 0.035)).all(axis=1).any()
+        ):
+            axis.annotate(
+                plain(names[index][:28]), points[index], xytext=(4, 2), textcoords="offset points", fontsize=8
+            )
+            named.append(index)
+    axis.set(xlabel="first component", ylabel="second component", xticks=[], yticks=[])
+    return png(figure)
