@@ -45,7 +45,14 @@ with tempfile.TemporaryDirectory() as scratch:
         )
         for size, table in (("1×", rows), ("10×", pd.concat(copies))):
             table.to_csv(f"{scratch}/table.csv", index=False)
-            timed(f"{file} {size} fit, {len(table):,} rows", "fit", f"{scratch}/table.csv", *roles, "--out", f"{scratch}/{file}{size}")
+            timed(
+                f"{file} {size} fit, {len(table):,} rows",
+                "fit",
+                f"{scratch}/table.csv",
+                *roles,
+                "--out",
+                f"{scratch}/{file}{size}",
+            )
 
         # New entities, each known in a random half of the conditions and asked about the other half.
         new = pd.concat(rows.assign(**{entity: rows[entity] + suffix}) for suffix in (" A", " B"))
@@ -54,7 +61,16 @@ with tempfile.TemporaryDirectory() as scratch:
         examples, queries, run = f"{scratch}/examples.csv", f"{scratch}/queries.csv", f"{scratch}/{file}1×"
         new[known].to_csv(examples, index=False)
         new[~known].drop(columns=target).sample(100_000, random_state=0).to_csv(queries, index=False)
-        timed(f"{file} predict, 100,000 rows", "predict", run, queries, "--examples", examples, "--out", f"{scratch}/{file}.out.csv")
+        timed(
+            f"{file} predict, 100,000 rows",
+            "predict",
+            run,
+            queries,
+            "--examples",
+            examples,
+            "--out",
+            f"{scratch}/{file}.out.csv",
+        )
         model = homm.load(run)
         started = time.perf_counter()
         model.predict(queries, examples)

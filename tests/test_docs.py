@@ -32,3 +32,14 @@ def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_table_walk_through(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (lines,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tables.md").read_text(encoding="utf-8"), flags=re.DOTALL)
+    assert [command(*line.split()[1:])[0] for line in lines.splitlines()] == [0, 0, 0, 0]
+    assert "Synthetic shop" in Path("holes.csv").read_text(encoding="utf-8")
+    names = {}
+    exec(python_of("docs/tables.md"), names)
+    answers = names["answers"]
+    assert len(answers) and (answers.prediction - answers.visitors).abs().mean() < 4

@@ -24,12 +24,14 @@ def level_losses(preset, **settings):
 
 
 @pytest.mark.parametrize("preset", ["default", "compact"])
-def test_every_parameter_of_m_h_and_f_gets_gradient_from_every_level(preset):
+def test_the_same_parameters_of_m_h_and_f_get_gradient_from_every_level(preset):
     learner, losses = level_losses(preset)
     engine = {f"engine.{name}" for name, _ in learner.network.engine.named_parameters()}
-    assert len(engine) > 4
-    for level in ("basic", "mapping", "question"):
+    for level in ("mapping", "question"):
         assert engine <= reached(learner, losses[level])
+    # Basic tasks have no free weights, and so leave alone the two layers that only those read.
+    shared = {name for name in engine if ".probes." not in name and ".tests." not in name}
+    assert len(shared) >= 5 and shared <= reached(learner, losses["basic"])
     assert not any(name.startswith("input_encoder") for name in reached(learner, losses["mapping"]))
 
 

@@ -125,7 +125,12 @@ def test_a_class_target(asked):
 
     answers = fit(banded(OLD)).predict(banded(asked), examples=banded(NEW.drop(asked.index)))
     assert (answers.prediction == answers.visitors).mean() > 0.8 > answers.visitors.value_counts(normalize=True).max()
-    assert np.mean([true in likely.split(" | ") for true, likely in zip(answers.visitors, answers.prediction_set, strict=True)]) > 0.85
+    assert (
+        np.mean(
+            [true in likely.split(" | ") for true, likely in zip(answers.visitors, answers.prediction_set, strict=True)]
+        )
+        > 0.85
+    )
     assert answers.prediction_probability.between(0, 1).all()
 
 
@@ -158,7 +163,12 @@ def test_rows_that_cannot_be_answered_get_a_reason_and_no_number(shops):
     )
     answers = shops.predict(queries)
     assert answers[["prediction", "prediction_low", "prediction_high"]].isna().sum(axis=1).tolist() == [3, 3, 3, 0]
-    reasons = ["(nearest: Synthetic shop 01", "unknown day 'weekdy' (nearest: weekday", "fitted range, 7 to 21", "own rows"]
+    reasons = [
+        "(nearest: Synthetic shop 01",
+        "unknown day 'weekdy' (nearest: weekday",
+        "fitted range, 7 to 21",
+        "own rows",
+    ]
     assert all(reason in method for reason, method in zip(reasons, answers.prediction_method, strict=True))
     assert shops.predict(queries[:2]).prediction.isna().all()
 
@@ -226,7 +236,18 @@ def test_the_commands(command, tmp_path):
     rows = homm.sample_table(12).replace("Synthetic shop 01", hostile).replace("winter", "<i>$\\frac$")
     table, run, out = tmp_path / "table.csv", tmp_path / "run", tmp_path / "out.csv"
     rows.to_csv(table, index=False, sep=";", decimal=",")
-    roles = ["--entity", "shop", "--condition", "day", "--condition", "season", "--input", "hour", "--target", "visitors"]
+    roles = [
+        "--entity",
+        "shop",
+        "--condition",
+        "day",
+        "--condition",
+        "season",
+        "--input",
+        "hour",
+        "--target",
+        "visitors",
+    ]
     code, printed = command("table", "fit", table, *roles, "--out", run, "--set", "steps=20")
     assert code == 0 and "Source unchanged" in printed and "Ridge" in printed
     page = (run / "report.html").read_text(encoding="utf-8")

@@ -43,18 +43,6 @@ def mlp(sizes: list[int], nonlinearity: Activation) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
-class Gated(nn.Module):
-    """A gated linear unit with a SiLU gate (Shazeer 2020): one projection scales another."""
-
-    def __init__(self, fan_in: int, fan_out: int) -> None:
-        super().__init__()
-        self.linear = nn.Linear(fan_in, 2 * fan_out)
-
-    def forward(self, x: Float[Tensor, "*batch fan_in"]) -> Float[Tensor, "*batch fan_out"]:
-        gate, value = self.linear(x).chunk(2, dim=-1)
-        return functional.silu(gate) * value
-
-
 class FourierFeatures(nn.Module):
     """Random features (Rahimi & Recht 2007) whose inner product falls with distance, at several scales.
 

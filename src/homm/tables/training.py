@@ -25,7 +25,8 @@ def table_settings(rows: int, overrides: dict[str, Any]) -> Settings:
     check_names(overrides)
     settings = Settings(
         kernel_features=512,
-        features=32,
+        features=16,
+        product_spread=0.03,
         input_width=128,
         task_width=32,
         behaviour_weight=0.0,

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
+from torch.nn import functional
 
 from homm.tables.library import Library
 from homm.tables.links import Link, blend, left_out_mean
@@ -92,11 +93,11 @@ def _direct(
     products = completed.flatten(1) @ completed.flatten(1).T / len(known)
 
     # A source known from few rows is that much less sure in all its candidates. It has already been drawn
-    # towards the mean for that, so the mean gains nothing on the surest source.
+    # towards the mean for that, so only what exceeds the surest source's doubt moves the weights.
     usable = torch.from_numpy(np.column_stack([used, np.ones(len(used), dtype=bool)]))
-    doubt = torch.stack(doubts, dim=1).masked_fill(~usable[:, :-1], torch.inf)
-    least = doubt.amin(dim=1, keepdim=True)
-    doubt = torch.cat([doubt.nan_to_num(posinf=0), least], dim=1)
+    doubt = torch.stack(doubts, dim=1)
+    least = doubt.masked_fill(~usable[:, :-1], torch.inf).amin(dim=1)
+    doubt = functional.pad((doubt - least.unsqueeze(1)).clamp(min=0), (0, 1))
     same = (owner.unsqueeze(0) == owner.unsqueeze(1)).double()
     fewest = int(torch.cat(present).sum(dim=1).min())
     weights = torch.cat(
@@ -107,7 +108,7 @@ def _direct(
     )
     mean = torch.einsum("nc,cnk->nk", weights, torch.cat(candidates).double())
     covariance = torch.cat([_scatter(torch.einsum("nc,cek->nek", own, completed)) for own in weights.split(64)])
-    added = (((weights @ same) * weights) * doubt[:, owner]).sum(dim=1)
+    added = least + (((weights @ same) * weights) * doubt[:, owner]).sum(dim=1)
     spread = sheet.expected.belief.covariance
     # Weights fitted to few entities flatter their own errors.
     flattery = 1 + usable[:, owner].sum(dim=1)[:, None, None] / (3 * fewest)

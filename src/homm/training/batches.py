@@ -59,11 +59,12 @@ class Batches:
     def __call__(self, step: int, rng: np.random.Generator) -> MetaBatch:
         settings = self.settings
         related = bool(self.mappings or self.questions)
+        asked = len(self.questions) if step % settings.questions_every == 0 else 0
         return MetaBatch(
             basic=self.basic(rng),
             library=self.library(rng) if related and step % settings.refresh_every == 0 else None,
             mappings=self.mapping_episodes(rng) if self.mappings else None,
-            questions=self.question_episodes(np.arange(len(self.questions)), rng),
+            questions=self.question_episodes(np.arange(asked), rng),
             described=self.described(rng.integers(len(self.tasks), size=settings.tasks_per_step), rng),
         )
 
@@ -92,11 +93,12 @@ class Batches:
         settings = self.settings
         positions = rng.integers(len(self.tasks), size=settings.tasks_per_step)
         few = rng.random() < settings.few_shot_share
-        count = example_count(2 * self.domain.examples, 1.0, rng) if few else self.domain.examples
+        usual, most = self.domain.examples, settings.most_examples * self.domain.examples
+        count = example_count(most, 1.0, rng) if few else int(usual * settings.most_examples ** rng.random())
         return Episodes(*(self.rows(positions, n, settings.input_sets, rng) for n in (count, settings.probes)))
 
     def library(self, rng: np.random.Generator) -> Rows:
-        count = int(self.domain.examples * rng.uniform(1, 2))
+        count = int(self.domain.examples * rng.uniform(0.5, 1) * self.settings.most_examples)
         return self.rows(np.arange(len(self.tasks)), count, self.settings.input_sets, rng)
 
     def mapping_episodes(self, rng: np.random.Generator) -> MappingEpisodes:

@@ -120,8 +120,10 @@ class Network(nn.Module):
             task_network, free = self.engine.task_network, settings.free_weights
             assert isinstance(task_network, LinearTaskNetwork)
             self.basic.prior = Prior.of_tasks(latent)
-            self.mapping.prior = Prior.of_relations(task_network, free, identity=1.0, nonlinear=0.14)
-            self.question.prior = Prior.of_relations(task_network, free, identity=0.0, nonlinear=7.0)
+            self.mapping.prior = Prior.of_relations(
+                task_network, free, identity=1.0, products=settings.product_spread, tests=0.01
+            )
+            self.question.prior = Prior.of_relations(task_network, free, identity=0.0, products=1.0, tests=7.0)
             self.embedding_size += free * latent * task_network.free_count
 
         self.language_encoder: RecurrentEncoder | KernelEncoder | None = None

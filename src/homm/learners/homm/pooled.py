@@ -10,6 +10,7 @@ from homm.episodes import masked_mean
 from homm.learners.homm.settings import Settings
 from homm.networks import activation, mlp
 
+FEW = 10
 Units = Float[Tensor, "*task row unit"]
 Mask = Bool[Tensor, "*#task row"] | None
 
@@ -52,7 +53,9 @@ class PooledMetaNetwork(nn.Module):
         gates = gates - _mean(gates, mask).unsqueeze(-2)
         gates = gates * torch.rsqrt(_mean(gates.square(), mask).unsqueeze(-2) + 0.01)
         gated = pairs * gates
-        moments = torch.cat([_mean(pairs, mask), _mean(gated, mask)], dim=-1)
+        count = pairs.shape[-2] if mask is None else mask.sum(dim=-1, keepdim=True)
+        # A covariance from few examples is mostly noise, and is drawn towards zero.
+        moments = torch.cat([_mean(pairs, mask), _mean(gated, mask) * count / (count + FEW)], dim=-1)
         return self.shortcut(moments) + self.after(torch.cat([moments, _largest(gated, mask).tanh()], dim=-1))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 
@@ -35,20 +35,43 @@ def left_out_errors(
     block: int = 1,
 ) -> Float[Tensor, "spread *task row target"]:
     """For each prior spread, each row's error when it is predicted without its block of consecutive rows."""
-    rows, targets = features.double(), targets.double()
-    wide = rows.shape[-2] <= rows.shape[-1]
-    # A zero stands in for anything not finite, which the solve itself will show.
-    values, vectors = torch.linalg.eigh((rows @ rows.mT if wide else rows.mT @ rows).nan_to_num(0, 0, 0))
-    values = values.clamp(min=1e-20).unsqueeze(-2)
-    vectors = vectors if wide else rows @ vectors / values.sqrt()
+    (values, vectors), targets = _spectrum(features), targets.double()
     projected, errors = vectors.mT @ targets, []
     for spread in spreads:
         shrunk = vectors * (values / (values + spread**-2))
         leverage = shrunk.unflatten(-2, (-1, block)) @ vectors.unflatten(-2, (-1, block)).mT
         unfitted = (targets - shrunk @ projected).unflatten(-2, (-1, block))
-        kept = torch.eye(block, device=rows.device) - leverage
+        kept = torch.eye(block, device=targets.device) - leverage
         errors.append((unfitted / kept if block == 1 else torch.linalg.solve(kept, unfitted)).flatten(-3, -2))
     return torch.stack(errors)
+
+
+def evidence_costs(
+    features: Float[Tensor, "*#task row feature"],
+    targets: Float[Tensor, "*task row target"],
+    spreads: tuple[float, ...],
+    rows: int | Int[Tensor, "*#task"],
+) -> Float[Tensor, "spread *task"]:
+    """For each prior spread, -2 log marginal likelihood of a target column, with the noise's size unknown."""
+    (values, vectors), targets = _spectrum(features), targets.double()
+    values, within = values.squeeze(-2), (vectors.mT @ targets).square().sum(dim=-1)
+    beyond = (targets.square().sum(dim=(-2, -1)) - within.sum(dim=-1)).clamp(min=1e-30)
+    growths = [1 + spread**2 * values for spread in spreads]
+    return torch.stack(
+        [rows * ((within / growth).sum(dim=-1) + beyond).log() + growth.log().sum(dim=-1) for growth in growths]
+    )
+
+
+def _spectrum(
+    features: Float[Tensor, "*task row feature"],
+) -> tuple[Float[Tensor, "*task 1 rank"], Float[Tensor, "*task row rank"]]:
+    """The squared singular values and left singular vectors, from the smaller of the two Gram matrices."""
+    rows = features.double()
+    wide = rows.shape[-2] <= rows.shape[-1]
+    # A zero stands in for anything not finite, which the solve itself will show.
+    values, vectors = torch.linalg.eigh((rows @ rows.mT if wide else rows.mT @ rows).nan_to_num(0, 0, 0))
+    values = values.unsqueeze(-2).clamp(min=1e-14 * values[..., -1:, None] + 1e-30)
+    return values, vectors if wide else rows @ vectors / values.sqrt()
 
 
 def whiten(

@@ -25,6 +25,7 @@ class Settings:
     latent: int = 32
     features: int = 63
     kernel_features: int = 0
+    product_spread: float = 2.0
     input_width: int = 64
     task_width: int = 128
     meta_width: int = 128
@@ -40,22 +41,24 @@ class Settings:
     derived: bool = True
     behaviour_weight: float = 1.0
     latent_weight: float = 0.0
-    question_weight: float = 12.0
+    question_weight: float = 16.0
     orthonormal_weight: float = 1.0
     enough_relations: int = 1000
     loss_power: float = 0.0
     loss_floor: float = 1e-3
 
     # The batches.
-    steps: int = 2000
+    steps: int = 2500
     tasks_per_step: int = 32
     input_sets: int = 8
     probes: int = 32
     mappings_per_step: int = 12
     example_pairs: int = 60
     probe_pairs: int = 8
+    most_examples: int = 2
     few_shot_share: float = 0.5
     refresh_every: int = 1
+    questions_every: int = 1
 
     # The optimiser.
     schedule: Literal["one_cycle", "epochs"] = "one_cycle"
@@ -97,15 +100,17 @@ _COMPACT = Settings(
     meta_network="pooled",
     task_network="deep",
     task_width=48,
-    tasks_per_step=64,
+    meta_width=64,
+    most_examples=8,
+    questions_every=4,
     input_sets=4,
     mappings_per_step=8,
     probe_pairs=4,
     language_layers=1,
     loss_power=0.5,
-    question_weight=0.1,
+    question_weight=0.3,
     latent_weight=1.0,
-    steps=12000,
+    steps=20000,
     few_shot_share=0.1,
     refresh_every=50,
     learning_rate=2e-3,
@@ -134,10 +139,13 @@ _PAPER = Settings(
 
 # Each preset for supervised tasks, and for tasks that are learned from rewards.
 _PRESETS: dict[str, tuple[Settings, Settings]] = {
-    "default": (Settings(), Settings(steps=500, input_sets=2, probes=256, mappings_per_step=6)),
+    "default": (
+        Settings(),
+        Settings(steps=500, product_spread=0.5, question_weight=12.0, input_sets=2, probes=256, mappings_per_step=6),
+    ),
     "compact": (
         _COMPACT,
-        replace(_COMPACT, steps=4000, input_sets=2, tasks_per_step=16, probes=128, meta_width=64),
+        replace(_COMPACT, steps=8000, input_sets=1, tasks_per_step=12, probes=128, most_examples=1, few_shot_share=0.3),
     ),
     "paper": (
         _PAPER,

@@ -7,13 +7,14 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from homm.episodes import Rows, observed
-from homm.learners.homm.ridge import left_out_errors, ridge, whiten
+from homm.learners.homm.ridge import evidence_costs, left_out_errors, ridge, whiten
 from homm.learners.homm.task_networks import Embedding, LinearTaskNetwork, Readout, offset
 
 # Prior parameters are stored divided by this, so that they can move far in a short run.
 _SPEED = 4.0
 # Factors on the prior's spreads to choose among.
-_MORE_TRUST = (1.0, 3.0, 10.0, 30.0, 100.0)
+_MORE_TRUST = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+_CONVINCING = 8.0  # twice the log of a likelihood ratio
 _ANY_TRUST = (0.01, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 10.0, 30.0)
 
 
@@ -44,16 +45,19 @@ class Prior(nn.Module):
         return cls(torch.zeros(latent), torch.full((latent,), 0.4), flexible=True)
 
     @classmethod
-    def of_relations(cls, task_network: LinearTaskNetwork, free: bool, identity: float, nonlinear: float) -> Prior:
+    def of_relations(
+        cls, task_network: LinearTaskNetwork, free: bool, identity: float, products: float, tests: float
+    ) -> Prior:
         """Centred on `identity` times the input, and at first wide on rescalings and linear functions."""
-        latent = task_network.latent
+        latent, kernel = task_network.latent, task_network.kernel
         first = torch.arange(latent) == 0
-        linear = torch.arange(task_network.feature_count) <= latent
-        free_spread = torch.where(linear, 2.7, nonlinear) if free else None
-        sharing = (1,) * task_network.feature_count
-        if free_spread is not None and task_network.kernel is not None:
-            free_spread = torch.cat([free_spread, torch.tensor([2.7, 2.7])])
-            sharing += (latent, task_network.kernel.size - latent)
+        spreads = [2.7] * (1 + latent) + [products] * task_network.products.out_features
+        spreads += [tests] * task_network.tests.out_features
+        sharing = (1,) * len(spreads)
+        if kernel is not None:
+            spreads += [2.7, 2.7]
+            sharing += (latent, kernel.size - latent)
+        free_spread = torch.tensor(spreads) if free else None
         return cls(identity * first.float(), torch.where(first, 7.0, 0.14), free_spread, sharing=sharing)
 
     def root(self) -> Float[Tensor, "latent latent"]:
@@ -88,15 +92,14 @@ def solve(
     if prior.training:
         return z
     # The prior suits the trained relations. A new one may lie far outside it and yet be plain from its
-    # examples, which shows when trusting them more cuts the leave-one-out error by half or better.
-    errors = _left_out(task_network, prior, readout, features, residuals, z, _MORE_TRUST).square().sum(dim=(-2, -1))
-    least, best = errors.min(dim=0)
-    trust = torch.where(least < errors[0] / 2, features.new_tensor(_MORE_TRUST)[best], 1.0)[..., None, None]
-    return (
-        z
-        if (trust == 1).all()
-        else _with_free_weights(task_network, prior, readout, features * trust, residuals * trust)
-    )
+    # examples, which are then trusted more, if that makes them much more probable.
+    count = features.shape[-2] if examples.mask is None else examples.mask.sum(dim=-1)
+    costs = evidence_costs(*_beyond_core(task_network, prior, readout, features, residuals, z), _MORE_TRUST, count)
+    least, best = costs.min(dim=0)
+    trust = torch.where(least < costs[0] - _CONVINCING, features.new_tensor(_MORE_TRUST)[best], 1.0)[..., None, None]
+    if (trust == 1).all():
+        return z
+    return _with_free_weights(task_network, prior, readout, features * trust, residuals * trust)
 
 
 def solve_validated(
@@ -110,7 +113,7 @@ def solve_validated(
     flat = examples.each(lambda tensor: tensor.flatten(0, 1))
     features, residuals = _unexplained(task_network, prior, nn.Identity(), flat, prior.mean)
     z = _with_free_weights(task_network, prior, None, features, residuals)
-    errors = _left_out(task_network, prior, None, features, residuals, z, _ANY_TRUST, blocks[1])
+    errors = left_out_errors(*_beyond_core(task_network, prior, None, features, residuals, z), _ANY_TRUST, blocks[1])
     best = int(errors.square().sum(dim=(1, 2)).argmin())
     if (trust := _ANY_TRUST[best]) != 1:
         z = _with_free_weights(task_network, prior, None, features * trust, residuals * trust)
@@ -151,18 +154,16 @@ def _with_free_weights(
 
 
 @torch.no_grad()
-def _left_out(
+def _beyond_core(
     task_network: LinearTaskNetwork,
     prior: Prior,
     readout: Readout,
     features: Float[Tensor, "*#task row feature"],
     residuals: Float[Tensor, "*task row target"],
     z: Embedding,
-    trusts: tuple[float, ...],
-    block: int = 1,
-) -> Float[Tensor, "trust *task row target"]:
-    """Each row's error when the free weights are solved without its block of rows, and z's core is kept."""
+) -> tuple[Float[Tensor, "*#task row feature"], Float[Tensor, "*task row target"]]:
+    """The regression that is left to the free weights if z's core is kept, with spreads of 1."""
     spread = prior.free_spread()
     assert spread is not None
     core = z[..., : task_network.latent] - prior.mean
-    return left_out_errors(features * spread, residuals - task_network.outputs(core, features, readout), trusts, block)
+    return features * spread, residuals - task_network.outputs(core, features, readout)

@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from homm.learners.homm.settings import Settings
-from homm.networks import FourierFeatures, Gated, activation, mlp
+from homm.networks import FourierFeatures, activation, mlp
 
 Embedding = Float[Tensor, "*#task embedding"]
 Inputs = Float[Tensor, "*#task row latent"]
 Readout = Float[Tensor, "output latent"] | None
 Outputs = Float[Tensor, "*task row output"]
-SHARPNESS = 10.0
+# Embeddings have a norm near 1, which is small beside what freshly initialised layers expect.
+PRODUCT_GAIN, SHARPNESS = 4.0, 10.0
 
 
 class DeepTaskNetwork(nn.Module):
@@ -83,29 +84,36 @@ class LinearTaskNetwork(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.latent = settings.latent
-        self.feature_count = 1 + settings.latent + settings.features
-        smooth = settings.features - settings.features // 2
-        self.smooth = nn.Sequential(Gated(self.latent, settings.task_width), nn.Linear(settings.task_width, smooth))
+        products, tests = settings.features - settings.features // 2, settings.features // 2
+        self.feature_count = 1 + self.latent + products
+        self.factors = nn.Linear(self.latent, 2 * settings.task_width)
+        self.products = nn.Linear(settings.task_width, products)
         self.probes = nn.Linear(self.latent, self.latent)
-        self.sharp = nn.Linear(self.latent, settings.features - smooth)
-        shape = (self.latent - 1, self.feature_count, self.latent)
-        self.learned_entries = nn.Parameter(torch.randn(shape) / math.sqrt(self.feature_count))
+        self.tests = nn.Linear(self.latent, tests)
+        entries = torch.randn(self.latent - 1, self.feature_count, self.latent) / math.sqrt(self.feature_count)
+        entries[:, -products:] /= 10
+        self.learned_entries = nn.Parameter(entries)
         # The first entry is fixed to F(v) = v, so that doubling or reversing a task is one number to infer.
         self.identity_entry: Tensor
-        identity = functional.pad(torch.eye(self.latent), (0, 0, 1, settings.features))
+        identity = functional.pad(torch.eye(self.latent), (0, 0, 1, products))
         self.register_buffer("identity_entry", identity.unsqueeze(0), persistent=False)
         self.kernel = FourierFeatures(self.latent, settings.kernel_features) if settings.kernel_features else None
-        self.free_count = self.feature_count + (0 if self.kernel is None else self.kernel.size)
+        self.free_count = self.feature_count + tests + (0 if self.kernel is None else self.kernel.size)
 
     def features(self, v: Inputs, free: bool = False) -> Float[Tensor, "*task row feature"]:
-        """φ: a constant, v itself, learned products, and learned tests of whether parts of v are near zero.
+        """φ: a constant, v itself, and learned products of its parts.
 
-        The kernel's features come last. Only free weights use them.
+        Free weights also get learned tests of whether parts of v are near zero, and the kernel's features.
+        The dictionary would use those to memorise the trained tasks.
         """
-        nonzero = (SHARPNESS * self.probes(v)).abs().tanh()
-        sharp = self.sharp(nonzero).tanh() / SHARPNESS
-        kernel = [self.kernel(v)] if free and self.kernel is not None else []
-        return torch.cat([torch.ones_like(v[..., :1]), v, self.smooth(v), sharp, *kernel], dim=-1)
+        left, right = self.factors(PRODUCT_GAIN * v).chunk(2, dim=-1)
+        parts = [torch.ones_like(v[..., :1]), v, self.products(left * right)]
+        if free:
+            nonzero = (SHARPNESS * self.probes(v)).abs().tanh()
+            parts.append(self.tests(nonzero).tanh() / SHARPNESS)
+        if free and self.kernel is not None:
+            parts.append(self.kernel(v))
+        return torch.cat(parts, dim=-1)
 
     def dictionary(self, readout: Readout) -> Float[Tensor, "latent feature output"]:
         return torch.cat([through(self.identity_entry, readout), through(self.learned_entries, readout)])
