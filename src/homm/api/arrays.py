@@ -86,7 +86,7 @@ def _matrix(values: Any, columns: int, name: str) -> Matrix:
         if np.iscomplexobj(values):
             raise TypeError("it is complex")
         array = (
-            values.astype(float).filled(np.nan)
+            np.ma.filled(values.astype(float), np.nan)
             if isinstance(values, np.ma.MaskedArray)
             else np.asarray(values, dtype=float)
         )

@@ -172,7 +172,7 @@ def _read_text(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, int, s
             f"has more cells in row {above + 1 + spilled.idxmax()} than in its header. "
             f"Put quotes around a value that contains {separator!r}."
         )
-    return frame.set_axis([name.strip() for name in header], axis=1), above + 2, separator
+    return frame.set_axis([_as_text(name) for name in header], axis=1), above + 2, separator
 
 
 def _read_workbook(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, int]:
@@ -181,13 +181,13 @@ def _read_workbook(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, in
             raise InputError(f"unpacks to over the limit of {MOST_BYTES // 2**30} GiB.")
     with pd.ExcelFile(path, engine="openpyxl") as book:
         options: dict[str, Any] = {"header": None, "dtype": object, "na_filter": False}
-        tops = book.parse(None, nrows=HEADER_WITHIN, **options)
+        tops = pd.read_excel(book, None, nrows=HEADER_WITHIN, **options)
         headers = {sheet: _best_header(top.to_numpy().tolist(), columns) for sheet, top in tops.items()}
         complete = [sheet for sheet, (score, _) in headers.items() if score[0] == len(columns)]
         if len(complete) > 1:
             raise InputError(f"has the columns in several sheets ({', '.join(complete)}). Keep the rows in one.")
         sheet = max(headers, key=lambda sheet: headers[sheet][0])
-        frame, above = book.parse(sheet, **options), headers[sheet][1]
+        frame, above = pd.read_excel(book, sheet, **options), headers[sheet][1]
     if frame.empty:
         raise InputError("is empty.")
     return frame.iloc[above + 1 :].set_axis([_as_text(name) for name in frame.iloc[above]], axis=1), above + 2
@@ -216,7 +216,8 @@ def _place(header: list[str], column: str, name: str, optional: bool) -> int | N
 
 def _data_rows(frame: pd.DataFrame, columns: dict[str, int]) -> Bool[np.ndarray, " row"]:
     """Leave out empty rows, repeats of the header, and one-cell notes under the table."""
-    filled, repeats = np.zeros(len(frame), dtype=int), np.ones(len(frame), dtype=bool)
+    filled: np.ndarray = np.zeros(len(frame), dtype=int)
+    repeats = np.ones(len(frame), dtype=bool)
     for place in range(frame.shape[1]):
         codes, texts = _distinct(frame.iloc[:, place])
         filled += (texts != "").to_numpy()[codes]

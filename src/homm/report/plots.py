@@ -54,7 +54,7 @@ def learning_curves(runs: Sequence[Mapping[str, Sequence[Sequence[float]]]]) -> 
     for axis, name in zip(axes, runs[0], strict=True):
         for curves in runs:
             axis.plot(*np.array(curves[name]).T, linewidth=1)
-        axis.set(title=name.capitalize(), xlabel="step", yscale="log")
+        axis.set(title=name.capitalize(), xlabel="step", yscale="log" if curves[name][-1][1] > 0 else "linear")
     return png(figure)
 
 

@@ -84,7 +84,7 @@ def _condition(
     mean[unanswered], variance[unanswered] = torch.nan, torch.nan
     kinds, kind = np.unique(np.column_stack([moved.used, own_rows]), axis=0, return_inverse=True)
     methods = np.array(
-        [_method(library, schema, target, moved.routes, own[:-1] > 0, own[-1]) for own in kinds], dtype=object
+        [_method(library, schema, target, moved.routes, own[:-1] > 0, int(own[-1])) for own in kinds], dtype=object
     )
     return mean, variance, methods[kind.ravel()[task]]
 

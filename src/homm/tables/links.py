@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from homm.tables.basis import Basis
@@ -65,7 +65,9 @@ def left_out_mean(
 
 
 def blend(
-    products: Float[Tensor, "*task candidate candidate"], usable: Bool[Tensor, "*task candidate"], entities: int
+    products: Float[Tensor, "*task candidate candidate"],
+    usable: Bool[Tensor, "*task candidate"],
+    entities: int | Int[Tensor, " candidate"],
 ) -> Float[Tensor, "*task candidate"]:
     """The weights, summing to 1, that minimise the error of a mix of the usable candidates.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from homm.tables.records import Codes, Records, row_keys
 Matrices = Float[Tensor, "*#task latent latent"]
 Points = UInt64[np.ndarray, " row"]
 LEAST_NOISE = 1e-6
+MANY_TASKS, MOST_KNOWN = 30, 500
 PRIOR_TASKS = 3.0  # what the network's prior counts for, beside a condition's own tasks
 
 
@@ -43,6 +44,24 @@ class Expectation:
 
     belief: Belief
     noise: float
+    known: Float[Tensor, "known latent"] | None = None
+    """The condition's tasks that are well measured, if there are many."""
+    usual_doubt: float = 0.0
+
+    def near(self, gram: Matrices, posterior: Belief) -> Belief:
+        """For each task, a prior from the known tasks, with more weight on those that look like its rows."""
+        assert self.known is not None
+        # How far each known task's values at these rows are from the task's, in units of the prior's spread.
+        apart = self.known - posterior.mean.unsqueeze(1)
+        pulled = apart @ gram / self.noise
+        distances = ((apart - pulled @ posterior.covariance) * pulled).sum(dim=-1)
+        weights = (distances.clamp(min=0) + distances.median(dim=1, keepdim=True).values / 8 + 1e-9) ** -2
+        weights = weights / weights.sum(dim=1, keepdim=True)
+        mean = weights @ self.known
+        deviations = self.known - mean.unsqueeze(1)
+        general = (PRIOR_TASKS * weights.square().sum(dim=1)).clamp(max=1)[:, None, None]
+        local = (deviations * weights.unsqueeze(-1)).mT @ deviations
+        return Belief(mean, (1 - general) * local + general * self.belief.covariance)
 
 
 class Lookup:
@@ -76,6 +95,15 @@ class Sheet:
         self.expected = expected or self._estimate(basis)
         belief = self.expected.belief.updated(self.gram, self.moments, self.expected.noise)
         self.z, self.doubt, self.uncertainty = belief.mean.float(), trace(belief.covariance), belief.covariance.mean(0)
+        if expected is None and self.well_known.sum() >= MANY_TASKS:
+            self.expected = replace(
+                self.expected, known=belief.mean[self.well_known][:MOST_KNOWN], usual_doubt=float(self.doubt.median())
+            )
+        sparse = torch.nonzero(self.doubt > 2 * self.expected.usual_doubt).squeeze(1)
+        if self.expected.known is not None and len(sparse):
+            for tasks in sparse.split(256):
+                prior = self.expected.near(self.gram[tasks], Belief(belief.mean[tasks], belief.covariance[tasks]))
+                self.z[tasks] = prior.updated(self.gram[tasks], self.moments[tasks], self.expected.noise).mean.float()
         self.residuals = y - (design @ self.z[self.task].unsqueeze(-1)).squeeze(-1)
 
     def find(self, entities: Codes) -> tuple[Codes, Bool[np.ndarray, " row"]]:

@@ -101,9 +101,8 @@ class TableBatches:
             library = np.flatnonzero(present & np.isin(self.entity, entities))
             mappings = []
             for source, target in permutations((np.flatnonzero(self.condition[library] == c) for c in conditions), 2):
-                _, left, right = np.intersect1d(
-                    *(self.entity[library[side]] for side in (source, target)), return_indices=True
-                )
+                owners = self.entity[library]
+                _, left, right = np.intersect1d(owners[source], owners[target], return_indices=True)
                 if len(left) >= 2:
                     mappings.append(np.column_stack([source[left], target[right]]))
             self._sampled = period, library, mappings

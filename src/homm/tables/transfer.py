@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from homm.tables.library import Library
-from homm.tables.links import Link, blend, left_out_mean
+from homm.tables.links import Errors, Link, blend, left_out_mean
 from homm.tables.records import Codes
 from homm.tables.sheets import Belief, Sheet, trace
 
+Present = Bool[Tensor, "candidate entity"]
 MOST_SOURCES = 12
 POOLING_CONTEXTS = 3  # a column's change is tried beside the direct link when this many contexts show it
 # A change applied in a context where it was never seen cannot be validated. Its error there is taken to be
@@ -38,13 +39,15 @@ def transfer(library: Library, evidence: dict[int, Sheet], target: int, entities
     belief = Belief(expected.mean.repeat(len(entities), 1), expected.covariance.repeat(len(entities), 1, 1))
     routes = [[source, target] for source in library.sources(target) if source in evidence]
     routes, used = _choose(routes, evidence, entities)
-    if (direct := used.any(axis=1)).any():
+    direct = np.asarray(used.any(axis=1))
+    if direct.any():
         own = _direct(library, evidence, target, [route[0] for route in routes], entities[direct], used[direct])
         belief.mean[direct], belief.covariance[direct] = own.mean, own.covariance
     if not direct.all():
         longer = [route for source, route in library.routes(target).items() if source in evidence]
         longer, chained = _choose(longer, evidence, np.where(direct, -1, entities))
-        if (reached := chained.any(axis=1)).any():
+        reached = np.asarray(chained.any(axis=1))
+        if reached.any():
             own = _chained(library, evidence, longer, entities[reached], chained[reached])
             belief.mean[reached], belief.covariance[reached] = own.mean, own.covariance
         routes, used = routes + longer, np.hstack([used, chained])
@@ -89,7 +92,12 @@ def _direct(
             present.append(has.expand(count, -1))
             candidates.append(link.candidates(evidence[source].z[positions])[:count])
             owners += [index] * count
-    completed, owner = _completed(torch.cat(errors).double(), torch.cat(present)), torch.tensor(owners)
+    completed, has, owner = torch.cat(errors).double(), torch.cat(present), torch.tensor(owners)
+    if not has.all():
+        # What stands in must not depend on which sources this batch of entities happens to use.
+        nearest = [library.link((source, target)).errors_of(known) for source in list(library.sources(target))[:3]]
+        guides = [(errors[0], present[0]), *((own[:1], mask.unsqueeze(0)) for own, mask in nearest)]
+        completed = _completed(completed, has, *map(torch.cat, zip(*guides, strict=True)))
     products = completed.flatten(1) @ completed.flatten(1).T / len(known)
 
     # A source known from few rows is that much less sure in all its candidates. It has already been drawn
@@ -99,10 +107,10 @@ def _direct(
     least = doubt.masked_fill(~usable[:, :-1], torch.inf).amin(dim=1)
     doubt = functional.pad((doubt - least.unsqueeze(1)).clamp(min=0), (0, 1))
     same = (owner.unsqueeze(0) == owner.unsqueeze(1)).double()
-    fewest = int(torch.cat(present).sum(dim=1).min())
+    counts = has.sum(dim=1)
     weights = torch.cat(
         [
-            blend(products + own[:, owner, None] * same, mask[:, owner], fewest)
+            blend(products + own[:, owner, None] * same, mask[:, owner], counts)
             for own, mask in zip(doubt.split(256), usable.split(256), strict=True)
         ]
     )
@@ -111,7 +119,7 @@ def _direct(
     added = least + (((weights @ same) * weights) * doubt[:, owner]).sum(dim=1)
     spread = sheet.expected.belief.covariance
     # Weights fitted to few entities flatter their own errors.
-    flattery = 1 + usable[:, owner].sum(dim=1)[:, None, None] / (3 * fewest)
+    flattery = 1 + (usable[:, owner] / counts).sum(dim=1)[:, None, None] / 3
     return Belief(mean, flattery * covariance + sheet.uncertainty + added[:, None, None] * spread / trace(spread))
 
 
@@ -166,14 +174,15 @@ def _extra_doubt(
     return (evidence[source].doubt[positions] - usual).clamp(min=0)
 
 
-def _completed(
-    errors: Float[Tensor, "candidate entity latent"], present: Bool[Tensor, "candidate entity"]
-) -> Float[Tensor, "candidate entity latent"]:
-    """Where an entity lacks a source, stand in its other errors, at the size that is usual for that candidate."""
-    sizes = (errors.square().sum(dim=(1, 2)) / present.sum(dim=1).clamp(min=1)).sqrt()[:, None, None] + 1e-12
-    typical = (errors / sizes).sum(dim=0)
-    typical = typical / (typical.square().sum(dim=1).mean().sqrt() + 1e-12)
-    return torch.where(present.unsqueeze(-1), errors, sizes * typical)
+def _completed(errors: Errors, present: Present, guides: Errors, guided: Present) -> Errors:
+    """Where an entity lacks a source, stand in its errors from `guides`, at that candidate's usual size."""
+
+    def sizes(values: Errors, mask: Present) -> Float[Tensor, "candidate 1 1"]:
+        return (values.square().sum(dim=(1, 2)) / mask.sum(dim=1).clamp(min=1)).sqrt()[:, None, None] + 1e-12
+
+    typical = (guides / sizes(guides, guided)).sum(dim=0, keepdim=True)
+    typical = typical / sizes(typical, torch.ones_like(present[:1]))
+    return torch.where(present.unsqueeze(-1), errors, sizes(errors, present) * typical)
 
 
 def _scatter(errors: Float[Tensor, "*task entity latent"]) -> Float[Tensor, "*task latent latent"]:
