@@ -119,7 +119,7 @@ class Network(nn.Module):
         if solved:
             task_network, free = self.engine.task_network, settings.free_weights
             assert isinstance(task_network, LinearTaskNetwork)
-            self.basic.prior = Prior.of_tasks(latent, settings.task_spread)
+            self.basic.prior = Prior.of_tasks(latent)
             self.mapping.prior = Prior.of_relations(
                 task_network, free, identity=1.0, products=settings.product_spread, tests=0.01
             )

@@ -25,7 +25,6 @@ class Settings:
     latent: int = 32
     features: int = 63
     kernel_features: int = 0
-    task_spread: float = 0.4
     product_spread: float = 2.0
     input_width: int = 64
     task_width: int = 128

@@ -41,8 +41,8 @@ class Prior(nn.Module):
         self.log_free_spread = None if free_spread is None else nn.Parameter(free_spread.log() / _SPEED)
 
     @classmethod
-    def of_tasks(cls, latent: int, spread: float) -> Prior:
-        return cls(torch.zeros(latent), torch.full((latent,), spread), flexible=True)
+    def of_tasks(cls, latent: int) -> Prior:
+        return cls(torch.zeros(latent), torch.full((latent,), 0.4), flexible=True)
 
     @classmethod
     def of_relations(
