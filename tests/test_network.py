@@ -31,7 +31,7 @@ def test_the_same_parameters_of_m_h_and_f_get_gradient_from_every_level(preset):
         assert engine <= reached(learner, losses[level])
     # Basic tasks have no free weights, and so leave alone the two layers that only those read.
     shared = {name for name in engine if ".probes." not in name and ".tests." not in name}
-    assert len(shared) >= 5 and shared <= reached(learner, losses["basic"])
+    assert shared and shared <= reached(learner, losses["basic"])
     assert not any(name.startswith("input_encoder") for name in reached(learner, losses["mapping"]))
 
 
@@ -43,7 +43,7 @@ def test_the_separate_ablation_shares_nothing():
 @pytest.mark.parametrize(("pairs", "free"), [(3, True), (20, True), (5, False)])
 def test_the_solved_m_is_ridge_regression_on_f(pairs, free):
     """Compared with a dense solve on F's Jacobian, for fewer and for more pairs than features."""
-    learner, _, _ = prepare(homm.Polynomials(4), "default", 0, latent=3, features=4, free_weights=free)
+    learner, _, _ = prepare(homm.Polynomials(4), "default", 0, latent=3, products=2, tests=2, free_weights=free)
     network, generator = learner.network.cpu(), torch.Generator().manual_seed(0)
     prior = network.mapping.prior.train()  # as in training, the examples are trusted no more than usual
     with torch.no_grad():
@@ -51,7 +51,7 @@ def test_the_solved_m_is_ridge_regression_on_f(pairs, free):
             parameter.normal_(0, 0.1, generator=generator)
     sources, targets = torch.randn(2, pairs, 3, generator=generator)
     mean = torch.nn.functional.pad(prior.mean, (0, network.embedding_size - 3)).detach()
-    logs = [prior.log_spread, prior.log_free_spread.repeat_interleave(3)] if free else [prior.log_spread]
+    logs = [prior.log_spread, prior.free_spread().log().repeat_interleave(3) / 4] if free else [prior.log_spread]
     jacobian = torch.autograd.functional.jacobian(lambda z: network.transform(z, sources).flatten(), mean)
     residuals = (targets - network.transform(mean, sources)).flatten()
     penalty = torch.diag((4 * torch.cat(logs)).exp() ** -2)

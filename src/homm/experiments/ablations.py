@@ -16,7 +16,7 @@ from homm.report.page import Section
 from homm.report.plots import dots
 
 BASE = "Paper's architecture"
-_LINEAR = {"task_network": "linear", "task_width": 128}
+_LINEAR = {"task_network": "linear"}
 VARIANTS: dict[str, dict[str, Any]] = {
     BASE: {},
     "Separate task space": {"shared": False},

@@ -25,10 +25,10 @@ def table_settings(rows: int, overrides: dict[str, Any]) -> Settings:
     check_names(overrides)
     settings = Settings(
         kernel_features=512,
-        features=16,
+        products=8,
+        tests=8,
         product_spread=0.03,
         input_width=128,
-        task_width=32,
         behaviour_weight=0.0,
         latent_weight=0.03,
         loss_floor=1e-2,

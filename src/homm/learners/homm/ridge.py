@@ -77,7 +77,7 @@ def _spectrum(
 def whiten(
     features: Float[Tensor, "*#task row feature"],
     residuals: Float[Tensor, "*task row target"],
-    free_spread: Float[Tensor, " feature"],
+    free_spread: Float[Tensor, "*#task 1 feature"],
 ) -> tuple[Float[Tensor, "*#task kept feature"], Float[Tensor, "*task kept target"]]:
     """Equivalent rows, at most one a feature, whose noise is independent with the free weights unknown."""
     rows, targets = features.double(), residuals.double()

@@ -23,7 +23,8 @@ class Settings:
     shared: bool = True
     free_weights: bool = True
     latent: int = 32
-    features: int = 63
+    products: int = 64
+    tests: int = 31
     kernel_features: int = 0
     product_spread: float = 2.0
     input_width: int = 64

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.nn import functional
 
 from homm.episodes import Rows, observed
 from homm.learners.homm.ridge import evidence_costs, left_out_errors, ridge, whiten
@@ -13,9 +14,9 @@ from homm.learners.homm.task_networks import Embedding, LinearTaskNetwork, Reado
 # Prior parameters are stored divided by this, so that they can move far in a short run.
 _SPEED = 4.0
 # Factors on the prior's spreads to choose among.
-_MORE_TRUST = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+_WIDER, _PRODUCT_FACTORS = (1.0, 3.0, 10.0, 30.0, 100.0), (1.0, 10.0, 100.0, 1000.0)
 _CONVINCING = 8.0  # twice the log of a likelihood ratio
-_ANY_TRUST = (0.01, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 10.0, 30.0)
+_ANY_SCALE = (0.01, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 10.0, 30.0)
 
 
 class Prior(nn.Module):
@@ -51,9 +52,8 @@ class Prior(nn.Module):
         """Centred on `identity` times the input, and at first wide on rescalings and linear functions."""
         latent, kernel = task_network.latent, task_network.kernel
         first = torch.arange(latent) == 0
-        spreads = [2.7] * (1 + latent) + [products] * task_network.products.out_features
-        spreads += [tests] * task_network.tests.out_features
-        sharing = (1,) * len(spreads)
+        spreads = [2.7] * (1 + latent) + [products] + [tests] * task_network.tests.out_features
+        sharing = (1,) * (1 + latent) + (task_network.products,) + (1,) * task_network.tests.out_features
         if kernel is not None:
             spreads += [2.7, 2.7]
             sharing += (latent, kernel.size - latent)
@@ -82,24 +82,29 @@ def solve(
     readout = decoder.weight if isinstance(decoder, nn.Linear) else None
     start = prior.mean if start is None else start
     features, residuals = _unexplained(task_network, prior, decoder, examples, start)
-    if prior.log_free_spread is None:
+    if (spread := prior.free_spread()) is None:
         design = task_network.basis(features, readout)
         if examples.actions is not None:
             design = design.take_along_dim(examples.actions[..., None, None], dim=-2)
         return start + ridge(design.double(), residuals, prior.root())
 
-    z = _with_free_weights(task_network, prior, readout, features, residuals)
+    z = _with_free_weights(task_network, prior, readout, features, residuals, spread)
     if prior.training:
         return z
     # The prior suits the trained relations. A new one may lie far outside it and yet be plain from its
-    # examples, which are then trusted more, if that makes them much more probable.
+    # examples. Its spreads are then widened, all together and the products' further, if that makes the
+    # examples much more probable. The learned dictionary is left out of that test: it has seen the trained
+    # pairs, and would make them look easier than new ones are.
+    rescaling = functional.pad(z[..., :1] - prior.mean[:1], (0, task_network.latent - 1))
+    left = residuals - task_network.outputs(rescaling, features, readout)
     count = features.shape[-2] if examples.mask is None else examples.mask.sum(dim=-1)
-    costs = evidence_costs(*_beyond_core(task_network, prior, readout, features, residuals, z), _MORE_TRUST, count)
+    shapes = spread.repeat(len(_PRODUCT_FACTORS), 1)
+    shapes[:, 1 + task_network.latent : task_network.feature_count] *= spread.new_tensor(_PRODUCT_FACTORS)[:, None]
+    costs = torch.cat([evidence_costs(features * shape, left, _WIDER, count) for shape in shapes])
     least, best = costs.min(dim=0)
-    trust = torch.where(least < costs[0] - _CONVINCING, features.new_tensor(_MORE_TRUST)[best], 1.0)[..., None, None]
-    if (trust == 1).all():
-        return z
-    return _with_free_weights(task_network, prior, readout, features * trust, residuals * trust)
+    best = torch.where(least < costs[0] - _CONVINCING, best, 0)
+    spreads = (shapes.unsqueeze(1) * spread.new_tensor(_WIDER)[:, None]).flatten(0, 1)
+    return _with_free_weights(task_network, prior, readout, features, residuals, spreads[best]) if best.any() else z
 
 
 def solve_validated(
@@ -107,16 +112,18 @@ def solve_validated(
 ) -> tuple[Embedding, Float[Tensor, "block row latent"]]:
     """One mapping from blocks of pairs, and each target less what the other blocks predict for it.
 
-    The examples are trusted as much as makes those errors smallest.
+    The free weights' spreads are scaled by whatever makes those errors smallest.
     """
-    blocks = examples.x.shape[:2]
+    blocks, spread = examples.x.shape[:2], prior.free_spread()
+    assert spread is not None
     flat = examples.each(lambda tensor: tensor.flatten(0, 1))
     features, residuals = _unexplained(task_network, prior, nn.Identity(), flat, prior.mean)
-    z = _with_free_weights(task_network, prior, None, features, residuals)
-    errors = left_out_errors(*_beyond_core(task_network, prior, None, features, residuals, z), _ANY_TRUST, blocks[1])
+    z = _with_free_weights(task_network, prior, None, features, residuals, spread)
+    left = residuals - task_network.outputs(z[: task_network.latent] - prior.mean, features, None)
+    errors = left_out_errors(features * spread, left, _ANY_SCALE, blocks[1])
     best = int(errors.square().sum(dim=(1, 2)).argmin())
-    if (trust := _ANY_TRUST[best]) != 1:
-        z = _with_free_weights(task_network, prior, None, features * trust, residuals * trust)
+    if _ANY_SCALE[best] != 1:
+        z = _with_free_weights(task_network, prior, None, features, residuals, spread * _ANY_SCALE[best])
     return z, errors[best].unflatten(0, blocks).float()
 
 
@@ -139,31 +146,14 @@ def _with_free_weights(
     readout: Readout,
     features: Float[Tensor, "*#task row feature"],
     residuals: Float[Tensor, "*task row target"],
+    spread: Float[Tensor, "*#task feature"],
 ) -> Embedding:
     """Integrating the free weights out correlates the rows. Undo that, solve for the core, and then let
     the free weights explain what the core leaves.
     """
-    spread = prior.free_spread()
-    assert spread is not None
-    features, residuals = whiten(features, residuals, spread)
+    features, residuals = whiten(features, residuals, spread.unsqueeze(-2))
     core = ridge(task_network.basis(features, readout), residuals, prior.root())
     free = spread.square().unsqueeze(-1) * (features.mT @ (residuals - task_network.outputs(core, features, readout)))
     if readout is not None:
         free = free @ torch.linalg.solve(readout @ readout.T, readout)
     return torch.cat([prior.mean + core, free.flatten(-2)], dim=-1)
-
-
-@torch.no_grad()
-def _beyond_core(
-    task_network: LinearTaskNetwork,
-    prior: Prior,
-    readout: Readout,
-    features: Float[Tensor, "*#task row feature"],
-    residuals: Float[Tensor, "*task row target"],
-    z: Embedding,
-) -> tuple[Float[Tensor, "*#task row feature"], Float[Tensor, "*task row target"]]:
-    """The regression that is left to the free weights if z's core is kept, with spreads of 1."""
-    spread = prior.free_spread()
-    assert spread is not None
-    core = z[..., : task_network.latent] - prior.mean
-    return features * spread, residuals - task_network.outputs(core, features, readout)

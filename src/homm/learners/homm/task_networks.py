@@ -21,7 +21,7 @@ Inputs = Float[Tensor, "*#task row latent"]
 Readout = Float[Tensor, "output latent"] | None
 Outputs = Float[Tensor, "*task row output"]
 # Embeddings have a norm near 1, which is small beside what freshly initialised layers expect.
-PRODUCT_GAIN, SHARPNESS = 4.0, 10.0
+SHARPNESS = 10.0
 
 
 class DeepTaskNetwork(nn.Module):
@@ -84,14 +84,16 @@ class LinearTaskNetwork(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.latent = settings.latent
-        products, tests = settings.features - settings.features // 2, settings.features // 2
+        self.products = products = settings.products
+        tests = settings.tests
         self.feature_count = 1 + self.latent + products
-        self.factors = nn.Linear(self.latent, 2 * settings.task_width)
-        self.products = nn.Linear(settings.task_width, products)
+        # Random and fixed: learned factors bend to fit a mapping's few trained pairs, and fail elsewhere.
+        self.factors: Tensor
+        self.register_buffer("factors", torch.randn(self.latent, 2 * products) / products**0.25)
         self.probes = nn.Linear(self.latent, self.latent)
         self.tests = nn.Linear(self.latent, tests)
         entries = torch.randn(self.latent - 1, self.feature_count, self.latent) / math.sqrt(self.feature_count)
-        entries[:, -products:] /= 10
+        entries[:, -products:] = 0
         self.learned_entries = nn.Parameter(entries)
         # The first entry is fixed to F(v) = v, so that doubling or reversing a task is one number to infer.
         self.identity_entry: Tensor
@@ -101,13 +103,13 @@ class LinearTaskNetwork(nn.Module):
         self.free_count = self.feature_count + tests + (0 if self.kernel is None else self.kernel.size)
 
     def features(self, v: Inputs, free: bool = False) -> Float[Tensor, "*task row feature"]:
-        """φ: a constant, v itself, and learned products of its parts.
+        """φ: a constant, v itself, and products of its projections.
 
         Free weights also get learned tests of whether parts of v are near zero, and the kernel's features.
         The dictionary would use those to memorise the trained tasks.
         """
-        left, right = self.factors(PRODUCT_GAIN * v).chunk(2, dim=-1)
-        parts = [torch.ones_like(v[..., :1]), v, self.products(left * right)]
+        left, right = (v @ self.factors).chunk(2, dim=-1)
+        parts = [torch.ones_like(v[..., :1]), v, left * right]
         if free:
             nonzero = (SHARPNESS * self.probes(v)).abs().tanh()
             parts.append(self.tests(nonzero).tanh() / SHARPNESS)
