@@ -18,8 +18,9 @@ LABELLED_ENTITIES = 25
 def write_report(model: TableModel, path: Path) -> None:
     schema = model.schema
     introduction = (
-        f"{len(model.records.measured()):,} measured rows of {len(schema.entities):,} entities ({schema.entities.column}) "
-        f"in {len(model.library.sheets):,} conditions ({' × '.join(own.column for own in schema.levels)}). "
+        f"{len(model.records.measured()):,} measured rows of {len(schema.entities):,} entities "
+        f"({schema.entities.column}) in {len(model.library.sheets):,} conditions "
+        f"({' × '.join(own.column for own in schema.levels)}). "
         f"Read as: {', '.join(f'{own.column} ({own.kind})' for own in (*schema.inputs, schema.target))}."
     )
     sections = [validation_section(model, figure=True)]
@@ -38,7 +39,7 @@ def write_report(model: TableModel, path: Path) -> None:
 def validation_section(model: TableModel, figure: bool = False) -> Section:
     errors = model.results["validation"]
     if not errors:
-        text = "Too few entities link the conditions to hold any out. The answers are unchecked, and the intervals uncalibrated."
+        text = "Too few entities link the conditions to hold any out, so the answers and intervals are unchecked."
         return Section("Validation", text, headline=True)
     methods = list(dict.fromkeys(method for own in errors.values() for method in own))
     rows = [
@@ -50,7 +51,8 @@ def validation_section(model: TableModel, figure: bool = False) -> Section:
     measure = "mean squared error" if model.schema.target.categories is None else "Brier score"
     text = f"The {measure} on {model.results['held_out_entities']} entities that fitting never saw; lower is better."
     if least > 0:
-        text += f" From one condition, homm has {errors[MEAN_ROW][ONE] / least:.2f} times the error of the best baseline ({rival.lower()})."
+        ratio = errors[MEAN_ROW][ONE] / least
+        text += f" From one condition, homm has {ratio:.2f} times the error of the best baseline ({rival.lower()})."
     series = {method: {name: [own[method]] * 3 for name, own in errors.items() if method in own} for method in methods}
     scale = "log" if all(error > 0 for own in errors.values() for error in own.values()) else "linear"
     picture = dots(series, measure, scale) if figure else None

@@ -37,6 +37,7 @@ def _policies(model: Model, domain: Cards, games: Tasks, attribute: str) -> str:
     mapped = scores.greedy(scores.mapped_games(model, domain, games, attribute)[EXAMPLES])
     before, best = scores.greedy(games), scores.optimal(domain)
     figure, axes = panels(len(GAMES), len(TYPES), (2.0, 0.92))
+    figure.set_layout_engine("constrained", wspace=0.12)
     by_column = np.arange(len(GAMES)).reshape(len(TYPES), -1).T.ravel()
     gap = np.full((8, 1), np.nan)
     for axis, target, source in zip(axes, by_column, game_index(toggle(GAMES[by_column], attribute)), strict=True):
