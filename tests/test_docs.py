@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import homm
@@ -16,7 +17,9 @@ def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(python_of("docs/new-domain.md"), names)
-    assert homm.load("runs/waves").classify(names["wave"], "is loud")
+    model, x = homm.load("runs/waves"), names["x"]
+    waves = model.adapt_many((x, amplitude * np.sin(x + 1)) for amplitude in (0.8, 3))
+    assert model.classify(waves, "is loud").tolist() == [False, True]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/using-a-model.md"])

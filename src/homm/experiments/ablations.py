@@ -39,7 +39,7 @@ COMPARISONS = {
         ["Pooled M", "Solved M", "Solved M, free weights"],
     ),
 }
-BUDGET = {"steps": 4000}
+BUDGET = {"steps": 2500}
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional
 
 from homm.episodes import Rows, observed
 from homm.learners.homm.ridge import evidence_costs, left_out_errors, ridge, whiten
 from homm.learners.homm.task_networks import Embedding, LinearTaskNetwork, Readout, offset
+
+Spread = Float[Tensor, "*#task feature"]
 
 # Prior parameters are stored divided by this, so that they can move far in a short run.
 _SPEED = 4.0
@@ -88,23 +92,20 @@ def solve(
             design = design.take_along_dim(examples.actions[..., None, None], dim=-2)
         return start + ridge(design.double(), residuals, prior.root())
 
-    z = _with_free_weights(task_network, prior, readout, features, residuals, spread)
+    regression = _Regression(task_network, prior, readout, features, residuals)
+    z = regression.solve(spread)
     if prior.training:
         return z
     # The prior suits the trained relations. A new one may lie far outside it and yet be plain from its
-    # examples. Its spreads are then widened, all together and the products' further, if that makes the
-    # examples much more probable. The learned dictionary is left out of that test: it has seen the trained
-    # pairs, and would make them look easier than new ones are.
-    rescaling = functional.pad(z[..., :1] - prior.mean[:1], (0, task_network.latent - 1))
-    left = residuals - task_network.outputs(rescaling, features, readout)
-    count = features.shape[-2] if examples.mask is None else examples.mask.sum(dim=-1)
-    shapes = spread.repeat(len(_PRODUCT_FACTORS), 1)
-    shapes[:, 1 + task_network.latent : task_network.feature_count] *= spread.new_tensor(_PRODUCT_FACTORS)[:, None]
-    costs = torch.cat([evidence_costs(features * shape, left, _WIDER, count) for shape in shapes])
-    least, best = costs.min(dim=0)
-    best = torch.where(least < costs[0] - _CONVINCING, best, 0)
-    spreads = (shapes.unsqueeze(1) * spread.new_tensor(_WIDER)[:, None]).flatten(0, 1)
-    return _with_free_weights(task_network, prior, readout, features, residuals, spreads[best]) if best.any() else z
+    # examples. A wider prior is used where it makes them much more probable, and predicts them better.
+    wider = regression.likeliest_spread(
+        z, spread, features.shape[-2] if examples.mask is None else examples.mask.sum(-1)
+    )
+    if (wider == spread).all():
+        return z
+    other = regression.solve(wider)
+    errors = [regression.left_out(*own)[0].square().sum(dim=(-2, -1)) for own in ((z, spread), (other, wider))]
+    return torch.where((errors[1] < errors[0]).unsqueeze(-1), other, z)
 
 
 def solve_validated(
@@ -117,13 +118,14 @@ def solve_validated(
     blocks, spread = examples.x.shape[:2], prior.free_spread()
     assert spread is not None
     flat = examples.each(lambda tensor: tensor.flatten(0, 1))
-    features, residuals = _unexplained(task_network, prior, nn.Identity(), flat, prior.mean)
-    z = _with_free_weights(task_network, prior, None, features, residuals, spread)
-    left = residuals - task_network.outputs(z[: task_network.latent] - prior.mean, features, None)
-    errors = left_out_errors(features * spread, left, _ANY_SCALE, blocks[1])
+    regression = _Regression(
+        task_network, prior, None, *_unexplained(task_network, prior, nn.Identity(), flat, prior.mean)
+    )
+    z = regression.solve(spread)
+    errors = regression.left_out(z, spread, _ANY_SCALE, blocks[1])
     best = int(errors.square().sum(dim=(1, 2)).argmin())
     if _ANY_SCALE[best] != 1:
-        z = _with_free_weights(task_network, prior, None, features, residuals, spread * _ANY_SCALE[best])
+        z = regression.solve(spread * _ANY_SCALE[best])
     return z, errors[best].unflatten(0, blocks).float()
 
 
@@ -140,20 +142,49 @@ def _unexplained(
     return features * examples.mask.unsqueeze(-1), residuals * examples.mask.unsqueeze(-1)
 
 
-def _with_free_weights(
-    task_network: LinearTaskNetwork,
-    prior: Prior,
-    readout: Readout,
-    features: Float[Tensor, "*#task row feature"],
-    residuals: Float[Tensor, "*task row target"],
-    spread: Float[Tensor, "*#task feature"],
-) -> Embedding:
-    """Integrating the free weights out correlates the rows. Undo that, solve for the core, and then let
-    the free weights explain what the core leaves.
-    """
-    features, residuals = whiten(features, residuals, spread.unsqueeze(-2))
-    core = ridge(task_network.basis(features, readout), residuals, prior.root())
-    free = spread.square().unsqueeze(-1) * (features.mT @ (residuals - task_network.outputs(core, features, readout)))
-    if readout is not None:
-        free = free @ torch.linalg.solve(readout @ readout.T, readout)
-    return torch.cat([prior.mean + core, free.flatten(-2)], dim=-1)
+@dataclass(frozen=True)
+class _Regression:
+    """The solve for an embedding that has free weights."""
+
+    task_network: LinearTaskNetwork
+    prior: Prior
+    readout: Readout
+    features: Float[Tensor, "*#task row feature"]
+    residuals: Float[Tensor, "*task row target"]
+
+    def solve(self, spread: Spread) -> Embedding:
+        """Integrating the free weights out correlates the rows. Undo that, solve for the core, and then let
+        the free weights explain what the core leaves.
+        """
+        task_network, readout = self.task_network, self.readout
+        features, residuals = whiten(self.features, self.residuals, spread.unsqueeze(-2))
+        core = ridge(task_network.basis(features, readout), residuals, self.prior.root())
+        free = spread.square().unsqueeze(-1) * (
+            features.mT @ (residuals - task_network.outputs(core, features, readout))
+        )
+        if readout is not None:
+            free = free @ torch.linalg.solve(readout @ readout.T, readout)
+        return torch.cat([self.prior.mean + core, free.flatten(-2)], dim=-1)
+
+    def left_out(
+        self, z: Embedding, spread: Spread, scales: tuple[float, ...] = (1.0,), block: int = 1
+    ) -> Float[Tensor, "scale *task row target"]:
+        """Each row's error when the free weights are solved without its block of rows, and z's core is kept."""
+        left = self._left_by(z, self.task_network.latent)
+        return left_out_errors(self.features * spread.unsqueeze(-2), left, scales, block)
+
+    def likeliest_spread(self, z: Embedding, spread: Spread, rows: int | Int[Tensor, "*#task"]) -> Spread:
+        """`spread`, or it widened (all together, and the products' further) if the evidence is convincing."""
+        task_network = self.task_network
+        shapes = spread.repeat(len(_PRODUCT_FACTORS), 1)
+        shapes[:, 1 + task_network.latent : task_network.feature_count] *= spread.new_tensor(_PRODUCT_FACTORS)[:, None]
+        left = self._left_by(z, 1)  # the identity entry alone, since the learned ones have seen the trained pairs
+        costs = torch.cat([evidence_costs(self.features * shape, left, _WIDER, rows) for shape in shapes])
+        least, best = costs.min(dim=0)
+        spreads = (shapes.unsqueeze(1) * spread.new_tensor(_WIDER)[:, None]).flatten(0, 1)
+        return spreads[torch.where(least < costs[0] - _CONVINCING, best, 0)]
+
+    def _left_by(self, z: Embedding, entries: int) -> Float[Tensor, "*task row target"]:
+        """What the first entries of z's core leave unexplained."""
+        core = functional.pad(z[..., :entries] - self.prior.mean[:entries], (0, self.task_network.latent - entries))
+        return self.residuals - self.task_network.outputs(core, self.features, self.readout)
