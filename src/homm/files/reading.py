@@ -229,6 +229,10 @@ def _data_rows(frame: pd.DataFrame, columns: dict[str, int]) -> Bool[np.ndarray,
 
 def _distinct(column: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Series]:
     codes, values = pd.factorize(column, use_na_sentinel=False)
+    if isinstance(values.dtype, pd.StringDtype):
+        return codes, pd.Series(values).fillna("").str.strip().str.replace(r"^'([-+=@])", r"\1", regex=True).astype(
+            object
+        )
     return codes, pd.Series([_as_text(value) for value in values.tolist()], dtype=object)
 
 

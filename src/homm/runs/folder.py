@@ -17,7 +17,7 @@ from homm.errors import RunError
 
 FORMAT_VERSION = 1
 SETTINGS, RESULTS, REPORT = "settings.json", "results.json", "report.html"
-WEIGHTS, STORE, RECORDS = "weights.safetensors", "store.safetensors", "rows.safetensors"
+WEIGHTS, STORE, RECORDS, LINKS = (f"{name}.safetensors" for name in ("weights", "store", "rows", "links"))
 Location = str | PathLike[str]
 
 
@@ -106,7 +106,7 @@ def _check_free(target: Path, overwrite: bool) -> None:
             "or replace it with --overwrite (overwrite=True in Python)."
         )
     read_settings(target)
-    ours = re.compile(rf"{SETTINGS}|{RESULTS}|{REPORT}|{WEIGHTS}|{STORE}|{RECORDS}|seed-\d+|\.DS_Store")
+    ours = re.compile(rf"{SETTINGS}|{RESULTS}|{REPORT}|{WEIGHTS}|{STORE}|{RECORDS}|{LINKS}|seed-\d+|\.DS_Store")
     if foreign := [path for path in target.rglob("*") if not ours.fullmatch(path.name)]:
         raise RunError(f"{target} also holds {foreign[0].name}, which is not part of a run. Move it out first.")
 

@@ -74,6 +74,7 @@ def fit_table(
         trials = run_trials(Library(basis, fitted, schema.shape), schema, measured[held_out], seed)
         results = summarise(trials, schema) | {"curves": curves, "seconds": round(time.perf_counter() - started, 1)}
         model = TableModel(schema, basis, records, seed, calibrate(trials, classes), results)
+        model.links = model.library.prepare()
         if folder is not None:
             write_table_run(model, folder)
     return model

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from homm.tables.basis import Basis
 from homm.tables.links import LEAST_ENTITIES, Link, shared_entities
 from homm.tables.records import Records
 from homm.tables.sheets import Belief, Expectation, Sheet
 
-MOST_VISITED = 5000
+MOST_VISITED, MOST_PREPARED = 5000, 400
+NEAREST_SOURCES = 12
+POOLING_CONTEXTS = 3  # a column's change is tried beside the direct link when this many contexts show it
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,12 @@ class Change:
 
 
 class Library:
-    """Links are inferred when they are first needed, and kept."""
+    """Links are inferred when they are first needed, and kept. `prepared` are those that an earlier library saved."""
 
-    def __init__(self, basis: Basis, records: Records, shape: tuple[int, ...]) -> None:
-        self.basis, self.shape = basis, shape
+    def __init__(
+        self, basis: Basis, records: Records, shape: tuple[int, ...], prepared: Mapping[str, Tensor] | None = None
+    ) -> None:
+        self.basis, self.shape, self.prepared = basis, shape, prepared or {}
         self.sheets = {condition: Sheet(basis, records[rows]) for condition, rows in records.by_condition().items()}
         self._strides = [int(np.prod(shape[column + 1 :])) for column in range(len(shape))]
         self._links: dict[tuple[int, int] | Change, Link] = {}
@@ -83,10 +89,36 @@ class Library:
         """The link of a (source, target) pair of conditions, or of a change over all its contexts."""
         if key not in self._links:
             pairs = self.contexts(key) if isinstance(key, Change) else [key]
+            name = _name(key)
+            solved = (
+                (self.prepared[f"{name} mapping"], self.prepared[f"{name} errors"])
+                if f"{name} errors" in self.prepared
+                else None
+            )
             self._links[key] = Link(
-                self.basis, [(self.sheets[source], self.sheets[target]) for source, target in pairs]
+                self.basis, [(self.sheets[source], self.sheets[target]) for source, target in pairs], solved
             )
         return self._links[key]
+
+    def links(self, source: int, target: int) -> list[tuple[Link, int]]:
+        """The direct link, and the pooled one if there is one; each with this pair's place among its contexts."""
+        links = [(self.link((source, target)), 0)]
+        change = self.change(source, target)
+        if change is not None and len(contexts := self.contexts(change)) >= POOLING_CONTEXTS:
+            links.append((self.link(change), contexts.index((source, target))))
+        return links
+
+    def prepare(self) -> dict[str, Tensor]:
+        """Infer the links that are likeliest to be needed, so that predictions need not wait for them."""
+        for target in list(self.sheets)[:MOST_PREPARED]:
+            for source in list(self.sources(target))[: min(NEAREST_SOURCES, MOST_PREPARED // len(self.sheets))]:
+                self.links(source, target)
+        parts = ("mapping", "errors")
+        return {
+            f"{_name(key)} {part}": own
+            for key, link in self._links.items()
+            for part, own in zip(parts, link.solved, strict=True)
+        }
 
     def routes(self, target: int) -> dict[int, list[int]]:
         """For each condition that can reach `target`, the conditions along a shortest way there."""
@@ -110,3 +142,7 @@ class Library:
                 if source not in visited and source not in neighbours and self.contexts(Change(column, before, after)):
                     neighbours.append(source)
         return neighbours
+
+
+def _name(key: tuple[int, int] | Change) -> str:
+    return f"link {key.before}>{key.after} in {key.column}" if isinstance(key, Change) else f"link {key[0]}>{key[1]}"

@@ -16,6 +16,8 @@ from homm.tables.sheets import Sheet
 MOST_PAIRS = 3000
 LEAST_ENTITIES = 2
 Errors = Float[Tensor, "candidate entity latent"]
+Solved = tuple[Float[Tensor, " embedding"], Float[Tensor, "entity pair latent"]]
+"""The costly part of a link: the mapping, and its errors."""
 
 
 def shared_entities(source: Sheet, target: Sheet) -> Codes:
@@ -29,7 +31,7 @@ class Link:
     `errors` are theirs on each entity when that entity is left out.
     """
 
-    def __init__(self, basis: Basis, contexts: Sequence[tuple[Sheet, Sheet]]) -> None:
+    def __init__(self, basis: Basis, contexts: Sequence[tuple[Sheet, Sheet]], solved: Solved | None = None) -> None:
         self.basis = basis
         shared = [shared_entities(*sheets) for sheets in contexts]
         entities = np.unique(np.concatenate(shared))
@@ -39,7 +41,7 @@ class Link:
             torch.stack([sheet.z[sheet.find(self.entities)[0]] for sheet in side], dim=1)
             for side in zip(*contexts, strict=True)
         )
-        self.mapping, mapped = basis.infer_mapping(sources, targets, self.mask)
+        self.solved = self.mapping, mapped = solved or basis.infer_mapping(sources, targets, self.mask)
         differences = (targets - sources) * self.mask.unsqueeze(-1)
         self.shift = differences.sum(dim=(0, 1)) / self.mask.sum()
         shifted = (differences - left_out_mean(differences, self.mask)) * self.mask.unsqueeze(-1)

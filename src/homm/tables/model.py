@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from homm.errors import InputError
 from homm.files.dates import DateOrder
@@ -35,6 +36,7 @@ class TableModel:
     seed: int
     calibration: float
     results: dict[str, Any]
+    links: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def validation(self) -> pd.DataFrame:
@@ -43,7 +45,7 @@ class TableModel:
 
     @cached_property
     def library(self) -> Library:
-        return Library(self.basis, self.records.measured(), self.schema.shape)
+        return Library(self.basis, self.records.measured(), self.schema.shape, self.links)
 
     def predict(
         self,

@@ -12,7 +12,7 @@ import torch
 
 from homm.errors import RunError
 from homm.learners.homm.settings import Settings
-from homm.runs.folder import RECORDS, REPORT, RESULTS, WEIGHTS, Location, new_run, write_json, write_settings
+from homm.runs.folder import LINKS, RECORDS, REPORT, RESULTS, WEIGHTS, Location, new_run, write_json, write_settings
 from homm.runs.tensors import digest, read_tensors, write_tensors
 from homm.tables.basis import Basis
 from homm.tables.encoder import Feature
@@ -36,7 +36,7 @@ def write_table_run(model: TableModel, folder: Path) -> None:
         folder,
         {
             "learner": "homm",
-            "fingerprint": digest(weights | rows),
+            "fingerprint": digest(weights | rows | model.links),
             "seed": model.seed,
             "settings": asdict(model.basis.settings),
             "table": asdict(model.schema),
@@ -46,13 +46,15 @@ def write_table_run(model: TableModel, folder: Path) -> None:
     )
     write_tensors(folder / WEIGHTS, weights, results=json.dumps(model.results))
     write_tensors(folder / RECORDS, rows)
+    write_tensors(folder / LINKS, model.links)
     write_json(folder / RESULTS, model.results)
     write_report(model, folder / REPORT)
 
 
 def load_table(folder: Path, saved: dict[str, Any]) -> TableModel:
     (weights, metadata), (rows, _) = read_tensors(folder / WEIGHTS), read_tensors(folder / RECORDS)
-    if digest(weights | rows) != saved.get("fingerprint"):
+    links, _ = read_tensors(folder / LINKS)
+    if digest(weights | rows | links) != saved.get("fingerprint"):
         raise RunError(f"The weights or the rows in {folder} are damaged, or belong to another run.")
     try:
         schema, features = Schema.from_json(saved["table"]), [Feature(**own) for own in saved["features"]]
@@ -61,6 +63,8 @@ def load_table(folder: Path, saved: dict[str, Any]) -> TableModel:
         basis.network.load_state_dict(weights)
         basis.network.eval()
         records = Records(**{name: column.numpy() for name, column in rows.items()})
-        return TableModel(schema, basis, records, saved["seed"], saved["calibration"], json.loads(metadata["results"]))
+        return TableModel(
+            schema, basis, records, saved["seed"], saved["calibration"], json.loads(metadata["results"]), links
+        )
     except (KeyError, TypeError, RuntimeError) as error:
         raise RunError(f"The settings in {folder} are damaged: {error}") from None

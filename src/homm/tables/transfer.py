@@ -11,14 +11,13 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn import functional
 
-from homm.tables.library import Library
-from homm.tables.links import Errors, Link, blend, left_out_mean
+from homm.tables.library import NEAREST_SOURCES, Library
+from homm.tables.links import Errors, blend, left_out_mean
 from homm.tables.records import Codes
 from homm.tables.sheets import Belief, Sheet, trace
 
 Present = Bool[Tensor, "candidate entity"]
-MOST_SOURCES = 12
-POOLING_CONTEXTS = 3  # a column's change is tried beside the direct link when this many contexts show it
+LEAST_SOURCES = 3  # an entity with fewer among the nearest conditions makes up the number from farther ones
 # A change applied in a context where it was never seen cannot be validated. Its error there is taken to be
 # this multiple of its error where it was seen, and different routes are taken to share half their error.
 UNSEEN_CONTEXT = 3.0
@@ -37,14 +36,14 @@ def transfer(library: Library, evidence: dict[int, Sheet], target: int, entities
     """Direct links where an entity has any, and otherwise the shortest routes that it has."""
     expected = library.expectation(target).belief
     belief = Belief(expected.mean.repeat(len(entities), 1), expected.covariance.repeat(len(entities), 1, 1))
-    routes = [[source, target] for source in library.sources(target) if source in evidence]
+    routes = [[source, target] for source in library.sources(target)]
     routes, used = _choose(routes, evidence, entities)
     direct = np.asarray(used.any(axis=1))
     if direct.any():
         own = _direct(library, evidence, target, [route[0] for route in routes], entities[direct], used[direct])
         belief.mean[direct], belief.covariance[direct] = own.mean, own.covariance
     if not direct.all():
-        longer = [route for source, route in library.routes(target).items() if source in evidence]
+        longer = list(library.routes(target).values())
         longer, chained = _choose(longer, evidence, np.where(direct, -1, entities))
         reached = np.asarray(chained.any(axis=1))
         if reached.any():
@@ -57,13 +56,14 @@ def transfer(library: Library, evidence: dict[int, Sheet], target: int, entities
 def _choose(
     routes: list[list[int]], evidence: dict[int, Sheet], entities: Codes
 ) -> tuple[list[list[int]], Bool[np.ndarray, "entity route"]]:
-    """Of the routes that start where an entity is known, the first few of its shortest."""
-    known = (
-        np.array([evidence[route[0]].find(entities)[1] for route in routes], dtype=bool).reshape(-1, len(entities)).T
-    )
+    """Of the routes that start where an entity is known, the shortest. The routes come nearest first."""
+    known = np.zeros((len(entities), len(routes)), dtype=bool)
+    for index, (source, *_) in enumerate(routes):
+        if source in evidence:
+            known[:, index] = evidence[source].find(entities)[1]
     lengths = np.where(known, [len(route) for route in routes], np.inf)
     used = known & (lengths == lengths.min(axis=1, keepdims=True, initial=np.inf))
-    used &= used.cumsum(axis=1) <= MOST_SOURCES
+    used &= (np.arange(len(routes)) < NEAREST_SOURCES) | (used.cumsum(axis=1) <= LEAST_SOURCES)
     needed = used.any(axis=0)
     return [route for route, keep in zip(routes, needed, strict=True) if keep], used[:, needed]
 
@@ -86,7 +86,8 @@ def _direct(
     for index, source in enumerate(sources):
         positions = evidence[source].find(entities)[0]
         doubts.append(_extra_doubt(library, evidence, source, positions))
-        for link, context, count in _links(library, source, target):
+        # A pooled link adds its mapping alone; its plain rivals would repeat the direct link's.
+        for (link, context), count in zip(library.links(source, target), (3, 1), strict=False):
             own, has = link.errors_of(known, context)
             errors.append(own[:count])
             present.append(has.expand(count, -1))
@@ -121,15 +122,6 @@ def _direct(
     # Weights fitted to few entities flatter their own errors.
     flattery = 1 + (usable[:, owner] / counts).sum(dim=1)[:, None, None] / 3
     return Belief(mean, flattery * covariance + sheet.uncertainty + added[:, None, None] * spread / trace(spread))
-
-
-def _links(library: Library, source: int, target: int) -> list[tuple[Link, int, int]]:
-    """(link, the pair's context in it, how many of its candidates to use)"""
-    links = [(library.link((source, target)), 0, 3)]
-    change = library.change(source, target)
-    if change is not None and len(contexts := library.contexts(change)) >= POOLING_CONTEXTS:
-        links.append((library.link(change), contexts.index((source, target)), 1))
-    return links
 
 
 def _chained(
