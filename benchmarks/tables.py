@@ -34,7 +34,7 @@ class Table:
         return homm.fit_table(rows, **self.roles, seed=seed, progress=False)
 
     def within(self, rows, condition):
-        return rows[(rows[self.roles["condition"]] == condition).all(axis=1)]
+        return rows[(rows[self.roles["condition"]] == list(condition)).all(axis=1)]
 
     def curves(self, rows, condition):
         own = self.within(rows, condition)
@@ -80,6 +80,7 @@ def twelve_slots(model, seed):
     known = np.random.default_rng(seed).random(given.shape).argsort(axis=1) < 12
     joint = np.hstack([tube.curves(tube.train, ENTRY), tube.curves(tube.train, EXIT)])
     mean, covariance, size = joint.mean(axis=0), np.cov(joint.T), given.shape[1]
+    covariance += 0.01 * np.eye(len(mean))  # slots at night are zero for every station
     gaussian = []
     for curve, slots in zip(given, map(np.flatnonzero, known), strict=True):
         weights = np.linalg.solve(covariance[np.ix_(slots, slots)], curve[slots] - mean[slots])
@@ -114,9 +115,10 @@ def run(seed):
 
 
 seeds = [int(seed) for seed in sys.argv[1:]] or [0, 1, 2]
-runs = [run(seed) for seed in seeds]
-for seed, (relations, further) in zip(seeds, runs, strict=True):
-    print(f"seed {seed}:", *(f"{error:.4f}" for error in (*relations.homm, *further.homm)))
+runs = []
+for seed in seeds:
+    runs.append(run(seed))
+    print(f"seed {seed}:", *(f"{error:.4f}" for frame in runs[-1] for error in frame.homm), flush=True)
 relations, further = (sum(frames) / len(runs) for frames in zip(*runs, strict=True))
 relations["homm ÷ ridge"] = relations.homm / relations.ridge
 for frame in (relations, further):
