@@ -28,8 +28,8 @@ class Section:
 
 def number(value: float) -> str:
     """Three significant digits, with an exponent only where the number would be long without one."""
-    if value and not 1e-6 <= abs(value) < 1e9:
-        return f"{value:.3g}"
+    if value and not 1e-3 <= abs(value) < 1e9:
+        return np.format_float_scientific(value, precision=2, trim="-", exp_digits=1)
     return np.format_float_positional(value, precision=3, fractional=False, trim="-")
 
 

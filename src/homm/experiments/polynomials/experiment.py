@@ -66,7 +66,7 @@ class PolynomialExperiment(Experiment):
                 "A basic task is inferred from 50 examples, and the tasks of a mapping from 1,024. A mapping's "
                 "examples are pairs of trained sources, never the scored pair, and scored rows are never "
                 "example rows; the paper allowed both. The untrained network's tasks come from 50 examples. "
-                "With the solved M it already does well, as a ridge regression on random features.",
+                "With the solved M it already beats predicting zero, as a ridge regression on random features.",
                 table(results),
                 dots(results, "mean squared error", "log"),
                 headline=True,

@@ -97,7 +97,7 @@ def solve(
     if prior.training:
         return z
     # The prior suits the trained relations. A new one may lie far outside it and yet be plain from its
-    # examples. A wider prior is used where it makes them much more probable, and predicts them better.
+    # examples. A wider prior is used where it makes them much more probable.
     wider = regression.likeliest_spread(
         z, spread, features.shape[-2] if examples.mask is None else examples.mask.sum(-1)
     )
@@ -105,7 +105,8 @@ def solve(
         return z
     other = regression.solve(wider)
     errors = [regression.left_out(*own)[0].square().sum(dim=(-2, -1)) for own in ((z, spread), (other, wider))]
-    return torch.where((errors[1] < errors[0]).unsqueeze(-1), other, z)
+    # The first solution may owe its small error to having trained on these pairs, so it never stands alone.
+    return torch.where((errors[1] < errors[0]).unsqueeze(-1), other, (z + other) / 2)
 
 
 def solve_validated(
