@@ -38,14 +38,14 @@ def transfer(library: Library, evidence: dict[int, Sheet], target: int, entities
     belief = Belief(expected.mean.repeat(len(entities), 1), expected.covariance.repeat(len(entities), 1, 1))
     routes = [[source, target] for source in library.sources(target)]
     routes, used = _choose(routes, evidence, entities)
-    direct = np.asarray(used.any(axis=1))
+    direct: np.ndarray = np.asarray(used.any(axis=1))
     if direct.any():
         own = _direct(library, evidence, target, [route[0] for route in routes], entities[direct], used[direct])
         belief.mean[direct], belief.covariance[direct] = own.mean, own.covariance
     if not direct.all():
         longer = list(library.routes(target).values())
         longer, chained = _choose(longer, evidence, np.where(direct, -1, entities))
-        reached = np.asarray(chained.any(axis=1))
+        reached: np.ndarray = np.asarray(chained.any(axis=1))
         if reached.any():
             own = _chained(library, evidence, longer, entities[reached], chained[reached])
             belief.mean[reached], belief.covariance[reached] = own.mean, own.covariance
