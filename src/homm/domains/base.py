@@ -73,7 +73,7 @@ class Domain(ABC):
 
     signature: Signature
     examples: int = 50
-    """How many examples a task is typically inferred from. Training draws from 1 to twice as many."""
+    """How many examples a task is typically inferred from. Training draws fewer and more as well."""
 
     @abstractmethod
     def curriculum(self) -> Curriculum:
