@@ -7,7 +7,8 @@ import torch
 
 import homm
 from homm.api.train import prepare
-from homm.training.loop import default_device, take_step
+from homm.training.loop import take_step
+from homm.training.workplace import default_device
 
 STEPS = 12
 

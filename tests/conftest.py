@@ -1,8 +1,10 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
+from glyphs import SMALL, VARIANTS, training_glyphs
 from hypothesis import settings
 
 import homm
@@ -56,3 +58,26 @@ def command(capsys):
         return stop.value.code, printed.out + printed.err
 
     return run
+
+
+@pytest.fixture(scope="session")
+def backbone_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("backbone") / "run"
+    homm.train(training_glyphs(), "protonet", out=folder, backbone_steps=150, backbone_ways=30, **SMALL)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(backbone_run):
+    """Gives a briefly trained model of each variant of each few-shot learner."""
+
+    @cache
+    def train(variant):
+        learner, settings = VARIANTS[variant]
+        steps = {"protonet": 0, "maml": 5, "lstm": 400, "arc": 250, "relation": 200}.get(learner, 120)
+        sizes = {"lstm": {"hidden": 48, "shots": 1}, "relation": {"filters": 64}, "arc": {"hidden": 32}}.get(
+            learner, {}
+        )
+        return homm.train(training_glyphs(), learner, start=backbone_run, steps=steps, **(SMALL | settings | sizes))
+
+    return train

@@ -8,14 +8,20 @@ if TYPE_CHECKING:
     from homm.api.tasks import Mapping as Mapping
     from homm.api.tasks import Task as Task
     from homm.api.tasks import Tasks as Tasks
-    from homm.api.train import train as train
     from homm.domains.base import Curriculum as Curriculum
     from homm.domains.base import Domain as Domain
     from homm.domains.cards import Cards as Cards
+    from homm.domains.classes import classes as classes
+    from homm.domains.classes import images as images
     from homm.domains.polynomials import Polynomials as Polynomials
+    from homm.domains.sinusoids import Sinusoids as Sinusoids
     from homm.episodes import Signature as Signature
     from homm.errors import HommError as HommError
-    from homm.loading import load as load
+    from homm.fewshot.model import FewShotModel as FewShotModel
+    from homm.fewshot.model import FewShotTask as FewShotTask
+    from homm.folders.fitting import fit_images as fit_images
+    from homm.front import load as load
+    from homm.front import train as train
     from homm.tables.fitting import fit_table as fit_table
     from homm.tables.model import TableModel as TableModel
     from homm.tables.sample import sample_table as sample_table
@@ -24,8 +30,14 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that `homm --help` does not wait for PyTorch.
 _HOMES = {
-    "train": "api.train",
-    "load": "loading",
+    "train": "front",
+    "load": "front",
+    "classes": "domains.classes",
+    "images": "domains.classes",
+    "fit_images": "folders.fitting",
+    "FewShotModel": "fewshot.model",
+    "FewShotTask": "fewshot.model",
+    "Sinusoids": "domains.sinusoids",
     "fit_table": "tables.fitting",
     "sample_table": "tables.sample",
     "TableModel": "tables.model",

@@ -6,6 +6,7 @@ Leading axes index tasks, and broadcast: tasks that are shown the same inputs ho
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, Self
@@ -36,6 +37,10 @@ class Tensors:
     def __getitem__(self, index: Any) -> Self:
         return self.each(lambda tensor: tensor[index])
 
+    def __len__(self) -> int:
+        """The size of the first field's first axis."""
+        return len(getattr(self, fields(self)[0].name))
+
 
 @dataclass(frozen=True)
 class Rows(Tensors):
@@ -53,6 +58,17 @@ class Episodes(Tensors):
 
     examples: Rows
     probes: Rows
+
+
+@dataclass(frozen=True)
+class PooledEpisodes(Tensors):
+    """Episodes whose `x` are positions in a pool of inputs, so that each input is embedded once for all.
+
+    In classification `y` is one-hot; otherwise nothing tells it from regression.
+    """
+
+    episodes: Episodes
+    pool: Float[Tensor, "input ..."]
 
 
 @dataclass(frozen=True)
@@ -116,6 +132,31 @@ class MetaBatch(Tensors):
     mappings: MappingEpisodes | None = None
     questions: QuestionEpisodes | None = None
     described: DescribedTasks | None = None
+
+
+@dataclass(frozen=True)
+class Bandits(Tensors):
+    """Bernoulli bandits, with all the chance that playing them takes: uniform numbers, drawn beforehand."""
+
+    means: Float[Tensor, "bandit arm"]
+    luck: Float[Tensor, "bandit pull"]
+    """A pull wins if this is below its arm's mean."""
+    dice: Float[Tensor, "bandit pull"]
+    """For a policy that chooses at random."""
+
+    def rewards(self, arms: Int[Tensor, "bandit pull"]) -> Float[Tensor, "bandit pull"]:
+        return (self.luck < self.means.gather(1, arms)).float()
+
+
+@dataclass(frozen=True)
+class Problems(Tensors, ABC):
+    """Functions to minimise."""
+
+    start: Float[Tensor, "problem weight"]
+
+    @abstractmethod
+    def loss(self, weights: Float[Tensor, "problem weight"], step: int | None = None) -> Float[Tensor, " problem"]:
+        """On that step's minibatch, or without one on all the data."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """The errors that homm raises on purpose. The command line shows them without a traceback."""
 
+from importlib import import_module
+from typing import Any
+
 
 class HommError(Exception):
     """Base of every error whose message is meant for the user."""
@@ -15,3 +18,11 @@ class TrainingError(HommError, RuntimeError):
 
 class RunError(HommError):
     """A run folder or a saved task cannot be read or written."""
+
+
+def optional(module: str, extra: str, feature: str) -> Any:
+    """Import a module that one of the package's extras installs."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise HommError(f"{feature} needs an optional extra: pip install 'homm[{extra}]'") from None

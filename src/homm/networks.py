@@ -25,6 +25,16 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def mixed_precision(device: torch.device, wanted: bool) -> torch.autocast:
+    """Products in bfloat16, if that is wanted and the hardware has instructions for it."""
+    if wanted and device.type == "cuda":
+        wanted = torch.cuda.is_bf16_supported(including_emulation=False)
+    elif wanted:
+        abilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+        wanted = device.type == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
+
+
 def activation(name: Activation) -> nn.Module:
     return nn.LeakyReLU(0.2) if name == "leaky_relu" else nn.SiLU()
 

@@ -23,8 +23,8 @@ from homm.language import Grammar
 from homm.learners.homm.network import Network
 from homm.learners.homm.settings import Settings
 from homm.runs.folder import Location
+from homm.runs.saved import Record
 from homm.runs.tensors import digest
-from homm.training.loop import Curves
 
 Question = str | Iterable[tuple[Task, bool]]
 
@@ -46,11 +46,11 @@ class Blueprint:
 class Model:
     """Infers tasks and mappings. Get one from `homm.train` or `homm.load`; using it never changes it."""
 
-    def __init__(self, network: Network, blueprint: Blueprint, curves: Curves) -> None:
+    def __init__(self, network: Network, blueprint: Blueprint, record: Record) -> None:
         self.network = network.eval()
         self.blueprint = blueprint
         self.signature = blueprint.signature
-        self.curves = curves
+        self.record, self.curves = record, record.curves
         self.grammar = Grammar(blueprint.phrases)
         self.device = network.log_confidence.device
         self.store = Store(self)
@@ -121,6 +121,11 @@ class Model:
         from homm.api.saving import save
 
         save(self, out, overwrite)
+
+    def write(self, folder: Path, **more: Any) -> None:
+        from homm.api.saving import write_model
+
+        write_model(self, folder, **more)
 
     @torch.no_grad()
     def _adapt(self, matrices: list[arrays.Matrix]) -> Tasks:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,18 +15,15 @@ from homm.learners.homm.network import Network
 from homm.learners.homm.settings import Settings
 from homm.networks import seeded
 from homm.runs.folder import (
-    REPORT,
-    RESULTS,
     STORE,
     WEIGHTS,
     Location,
     new_run,
     read_settings,
-    write_json,
     write_settings,
 )
-from homm.runs.tensors import read_tensors, write_tensors
-from homm.training.loop import default_device
+from homm.runs.saved import check_fingerprint, read_weights, reading_settings, write_training_report, write_weights
+from homm.training.workplace import default_device
 
 
 def build_network(blueprint: Blueprint, domain: Domain | None) -> Network:
@@ -48,28 +44,20 @@ def save(model: Model, out: Location, overwrite: bool = False) -> None:
 
 def write_run(model: Model, folder: Path) -> None:
     """Fill an empty folder with the model, and a report of its training."""
-    # Plotting takes half a second to import, and loading a model does not need it.
-    from homm.report.page import Section, write_page
-    from homm.report.plots import learning_curves
-
     write_model(model, folder)
-    write_json(folder / RESULTS, {"curves": model.curves})
     blueprint = model.blueprint
-    write_page(
-        folder / REPORT,
-        f"HoMM on {blueprint.domain}",
-        f"The {blueprint.preset} preset, seed {blueprint.seed}.",
-        [Section("Learning curves", "Training losses.", figure=learning_curves([model.curves]))],
-    )
+    introduction = f"The {blueprint.preset} preset, seed {blueprint.seed}."
+    write_training_report(folder, f"HoMM on {blueprint.domain}", model.curves, introduction)
 
 
 def write_model(model: Model, folder: Path, **more: Any) -> None:
     write_settings(folder, {"learner": "homm", "fingerprint": model.fingerprint, **asdict(model.blueprint), **more})
-    write_tensors(folder / WEIGHTS, model.network.state_dict(), curves=json.dumps(model.curves))
+    write_weights(folder, model.network, model.record)
+    model.store.write(folder / STORE)
 
 
 def load_model(folder: Path, saved: dict[str, Any], domain: Domain | None) -> Model:
-    try:
+    with reading_settings(folder):
         signature = Signature(**{**saved["signature"], "categories": tuple(saved["signature"]["categories"])})
         blueprint = Blueprint(
             *(saved[key] for key in ("domain", "preset", "seed")),
@@ -78,22 +66,14 @@ def load_model(folder: Path, saved: dict[str, Any], domain: Domain | None) -> Mo
             saved["phrases"],
             saved["own_modules"],
         )  # type: ignore[call-arg]
-    except (KeyError, TypeError) as error:
-        raise RunError(f"The settings in {folder} are damaged: {error}") from None
     if blueprint.own_modules and domain is None:
         raise RunError(
             f"{folder} was trained with {blueprint.domain}'s own encoder or decoder. "
             f"Pass it back in: homm.load(path, domain={blueprint.domain}(...))."
         )
     network = build_network(blueprint, domain)
-    weights, metadata = read_tensors(folder / WEIGHTS)
-    try:
-        network.load_state_dict(weights)
-    except RuntimeError as error:
-        raise RunError(f"The weights in {folder} do not fit its settings or the domain given. {error}") from None
-    model = Model(network, blueprint, json.loads(metadata.get("curves", "{}")))
-    if model.fingerprint != saved.get("fingerprint"):
-        raise RunError(f"{folder / WEIGHTS} is damaged, or belongs to another run.")
+    model = Model(network, blueprint, read_weights(folder, network))
+    check_fingerprint(folder, saved.get("fingerprint"), model.fingerprint)
     model.store.read(folder / STORE)
     return model
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from homm.api.tasks import KINDS, Embedded, check_owner
-from homm.errors import InputError, RunError
+from homm.errors import InputError
 from homm.runs.folder import new_file
-from homm.runs.tensors import read_tensors, write_tensors
+from homm.runs.saved import read_own
+from homm.runs.tensors import write_tensors
 
 if TYPE_CHECKING:
     from homm.api.model import Model
@@ -64,11 +65,7 @@ class Store(MutableMapping[str, Embedded]):
 
 def read_embedded(model: Model, path: Path) -> dict[str, Embedded]:
     """The tasks and mappings in a file, by name. A file of one task has it under the empty name."""
-    tensors, metadata = read_tensors(path)
-    if "model" not in metadata:
-        raise RunError(f"{path} holds no saved task.")
-    if metadata["model"] != model.fingerprint:
-        raise RunError(f"{path} was saved from another model, and its embeddings mean nothing to this one.")
+    tensors, _ = read_own(path, model.fingerprint)
     return dict(_named(model, key, z) for key, z in tensors.items())
 
 

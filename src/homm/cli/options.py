@@ -1,33 +1,180 @@
-"""Options that several commands share."""
+"""What the commands share: the options of every command that trains, and settings files."""
 
 from __future__ import annotations
 
+import inspect
 import json
-from typing import Annotated, Any
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from homm.errors import InputError
+from homm.errors import InputError, RunError
+from homm.learners.names import LEARNERS
+from homm.settings import check_names
 
-Seed = Annotated[int, typer.Option(min=0, max=2**62, help="The random seed.")]
+if TYPE_CHECKING:
+    import pandas as pd
+
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what --out names, if it exists.")]
-Changes = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="Change a setting, as in --set steps=500."),
+OutFile = Annotated[Path, typer.Option(help="The file to write: CSV, TSV, Parquet or xlsx.")]
+OutRun = Annotated[Path, typer.Option(help="The run folder to write.")]
+Preset = Annotated[
+    Literal["default", "compact", "paper"],
+    typer.Option(help="Our best model, the paper's architecture made small, or the paper's own (for a GPU)."),
 ]
+Learner = Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(LEARNERS)}.")]
+Backbone = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="conv4, resnet6, resnet12, or a Hugging Face name: facebook/dinov2-small."),
+]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default, CUDA if there is one.")]
+Start = Annotated[Path | None, typer.Option(metavar="DIR", help="A run whose trained backbone to start from.")]
+SETTINGS_TABLE = "set"
+HOW_IT_RUNS = ("out", "jobs", "cluster")
+"""Options that do not decide the result, and so are not saved with it."""
 
 
-def settings(changes: list[str] | None) -> dict[str, Any]:
-    from homm.learners.homm.settings import check_names
+@dataclass(frozen=True)
+class Job:
+    """What a training command gets in place of the common options."""
 
-    parsed: dict[str, Any] = {}
-    for change in changes or []:
-        name, equals, value = (part.strip() for part in change.partition("="))
-        if not equals:
-            raise InputError(f"--set takes NAME=VALUE; got {change!r}.")
-        try:
-            parsed[name] = json.loads(value.lower())
-        except ValueError:
-            parsed[name] = value
-    check_names(parsed)
-    return parsed
+    seed: int
+    settings: dict[str, Any]
+    options: dict[str, Any]
+    """Keywords for `running`."""
+    command: dict[str, Any]
+
+    def is_finished(self, out: Path) -> bool:
+        """Whether --resume was given for a run of this very command that has already ended."""
+        from homm.runs.folder import SETTINGS, is_unfinished, read_settings
+
+        if not self.options["resume"] or is_unfinished(out) or not (out / SETTINGS).exists():
+            return False
+        if finished := read_settings(out).get("command") == self.command:
+            typer.echo(f"{out} is already finished.")
+        return finished
+
+
+def _read_config(context: typer.Context, path: Path | None) -> Path | None:
+    """Makes the file's values the defaults, so that flags win over them."""
+    if path is None:
+        return None
+    given = saved_command(path)["options"] if path.is_dir() else _read_toml(path)
+    options = {str(one.name): one for one in context.command.params if one.name not in ("config", "changes")}
+    given = {name.replace("-", "_"): value for name, value in given.items()}
+    try:
+        check_names(given, [*options, SETTINGS_TABLE], "key")
+    except InputError as error:
+        raise InputError(f"{path}: {error} The learner's settings go under [{SETTINGS_TABLE}].") from None
+    context.meta[SETTINGS_TABLE] = given.pop(SETTINGS_TABLE, {})
+    if not isinstance(context.meta[SETTINGS_TABLE], dict):
+        raise InputError(f"{path}: {SETTINGS_TABLE} must be a table, as in [{SETTINGS_TABLE}] and then steps = 500.")
+    # As text, each value is checked exactly as it would be on the command line.
+    context.default_map = {
+        name: list(map(str, value if isinstance(value, list) else [value]))
+        if getattr(options[name], "multiple", False)
+        else str(value)
+        for name, value in given.items()
+    }
+    return path
+
+
+def _common(
+    context: typer.Context,
+    seed: Annotated[int, typer.Option(min=0, max=2**62, help="The random seed.")] = 0,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting, as in --set steps=500.")
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", is_eager=True, callback=_read_config, help="A TOML file of options and settings."),
+    ] = None,
+    overwrite: Overwrite = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the unfinished run in --out.")] = False,
+    device: Device = None,
+    tensorboard: Annotated[Path | None, typer.Option(metavar="DIR", help="Log the losses there.")] = None,
+) -> Job:
+    settings = context.meta.get(SETTINGS_TABLE, {}) | dict(map(_parsed, changes or []))
+    if taken := [name for name in settings if name in context.params or name in ("progress", "preset", "learner")]:
+        raise InputError(f"Unknown setting {taken[0]!r}: that is an option's name.")
+    command = {"name": context.command_path.split()[1:], "options": {"seed": seed, SETTINGS_TABLE: settings}}
+    options = {"overwrite": overwrite, "resume": resume, "device": device, "tensorboard": tensorboard}
+    return Job(seed, settings, options, command)
+
+
+def training_command(app: typer.Typer) -> Callable[[Callable[..., None]], None]:
+    """Registers a command whose first parameter is a `Job`, with the options that make one."""
+    return lambda run: add_training_command(app, run.__name__, run.__doc__, parameters(run, skip=1), run)
+
+
+def add_training_command(
+    app: typer.Typer, name: str, help: str | None, own: list[inspect.Parameter], run: Callable[..., None]
+) -> None:
+    common = parameters(_common)
+
+    def command(**values: Any) -> None:
+        job = _common(**{one.name: values.pop(one.name) for one in common})
+        job.command["options"] |= {
+            # Paths are made absolute, so that a run can be rerun from anywhere.
+            key: str(value.expanduser().resolve()) if isinstance(value, Path) else value
+            for key, value in values.items()
+            if key not in HOW_IT_RUNS and value is not None
+        }
+        if values["out"] is None or not job.is_finished(values["out"]):
+            from homm.training.workplace import working
+
+            with working(command=job.command):
+                run(job, **values)
+
+    command.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
+    command.__annotations__ = {one.name: one.annotation for one in (*own, *common)}
+    app.command(name, help=help)(command)
+
+
+def parameters(function: Callable[..., Any], skip: int = 0) -> list[inspect.Parameter]:
+    """Its named parameters after the first few, with their annotations resolved."""
+    signature = inspect.signature(function, locals={"Experiment": None}, eval_str=True)  # that name needs PyTorch
+    kept = list(signature.parameters.values())[skip:]
+    return [one.replace(kind=one.KEYWORD_ONLY) for one in kept if one.kind != one.VAR_KEYWORD]
+
+
+def saved_command(run: Path) -> dict[str, Any]:
+    from homm.runs.folder import read_settings
+
+    command = read_settings(run).get("command")
+    if not isinstance(command, dict) or not isinstance(command.get("options"), dict):
+        raise RunError(f"{run} has no saved command: it was written from Python, or by an earlier homm.")
+    return command
+
+
+def write_rows(out: Path, overwrite: bool, make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+    """The name is checked before the work is done."""
+    from homm.files.writing import check_format, write_table
+    from homm.runs.folder import new_file
+
+    check_format(out)
+    with new_file(out, overwrite) as staging:
+        rows = make()
+        write_table(rows, staging)
+    return rows
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as TOML: {getattr(error, 'strerror', error)}") from None
+
+
+def _parsed(change: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in change.partition("="))
+    if not equals:
+        raise InputError(f"--set takes NAME=VALUE; got {change!r}.")
+    try:
+        return name, json.loads(value.lower())
+    except ValueError:
+        return name, value

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from homm.cli.options import Changes, Overwrite, Seed, settings
+from homm.cli.options import Job, OutFile, OutRun, Overwrite, training_command, write_rows
 from homm.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, help="Predict the combinations in your own table that were never measured.")
 
 Run = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `homm table fit` wrote.")]
-OutFile = Annotated[Path, typer.Option(help="The file to write: CSV, TSV, Parquet or xlsx.")]
 Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark, if the file leaves it ambiguous.")]
 Dates = Annotated[
     Literal["dmy", "mdy"] | None, typer.Option(help="The order in dates, if the file leaves it ambiguous.")
@@ -27,22 +26,20 @@ Dates = Annotated[
 SHOWN_REASONS = 5
 
 
-@app.command()
+@training_command(app)
 def fit(
+    job: Job,
     file: Annotated[Path, typer.Argument(help="A long table, one row a value: CSV, TSV, Parquet or xlsx.")],
     entity: Annotated[str, typer.Option(metavar="COL", help="What is measured, such as a station.")],
     condition: Annotated[list[str], typer.Option(metavar="COL", help="Under which condition. Repeat for several.")],
     input: Annotated[list[str], typer.Option(metavar="COL", help="What the target varies with. Repeat for several.")],
     target: Annotated[str, typer.Option(metavar="COL", help="The number or class to predict.")],
-    out: Annotated[Path, typer.Option(help="The run folder to write.")],
+    out: OutRun,
     categorical: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="An input or target whose numbers are codes.")
     ] = None,
     decimal: Decimal = None,
     dates: Dates = None,
-    seed: Seed = 0,
-    overwrite: Overwrite = False,
-    changes: Changes = None,
 ) -> None:
     """Fit a table, and validate on entities that are held out."""
     from homm.report.page import print_headlines
@@ -59,10 +56,10 @@ def fit(
         categorical=categorical or (),
         decimal=decimal,
         dates=dates,
-        seed=seed,
+        seed=job.seed,
         out=out,
-        overwrite=overwrite,
-        **settings(changes),
+        **job.options,
+        **job.settings,
     )
     section = validation_section(model)
     print_headlines([section])
@@ -96,30 +93,18 @@ def sample(out: OutFile, overwrite: Overwrite = False) -> None:
     """Write a synthetic table to try these commands on."""
     from homm.tables.sample import sample_table
 
-    rows = _write(out, overwrite, sample_table)
+    rows = write_rows(out, overwrite, sample_table)
     typer.echo(f"Wrote {len(rows):,} synthetic rows to {out}. None of them is a real measurement.")
 
 
-def _write(out: Path, overwrite: bool, make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-    """The name is checked before the work is done."""
-    from homm.files.writing import check_format, write_table
-    from homm.runs.folder import new_file
-
-    check_format(out)
-    with new_file(out, overwrite) as staging:
-        rows = make()
-        write_table(rows, staging)
-    return rows
-
-
 def _answer(run: Path, out: Path, overwrite: bool, ask: Callable[[TableModel], pd.DataFrame]) -> None:
-    from homm.loading import load
+    from homm.front import load
     from homm.tables.model import METHOD, PREDICTION, TableModel
 
     model = load(run)
     if not isinstance(model, TableModel):
         raise RunError(f"{run} was not written by `homm table fit`.")
-    rows = _write(out, overwrite, lambda: ask(model))
+    rows = write_rows(out, overwrite, lambda: ask(model))
     reasons = rows.loc[rows[PREDICTION].isna(), METHOD].value_counts()
     typer.echo(
         f"Wrote {len(rows):,} rows to {out}." + f" {reasons.sum():,} of them have no prediction:" * bool(len(reasons))

@@ -7,18 +7,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 from homm.api.model import Model
-from homm.api.saving import write_model
-from homm.api.train import train
+from homm.api.train import train_homm
 from homm.domains.base import Domain
 from homm.experiments.scoring import Scores
 from homm.experiments.summary import Estimates, summarise
 from homm.report.page import Section, write_page
 from homm.report.plots import learning_curves
-from homm.runs.folder import REPORT, RESULTS, STORE, Location, new_run, write_json, write_settings
-from homm.training.loop import Curves, default_device
+from homm.runs.folder import REPORT, RESULTS, Location, write_json, write_settings
+from homm.runs.saved import Curves
+from homm.training.seeds import each_seed
+from homm.training.workplace import default_device, running
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,10 @@ class Outcome:
     """What one seed gave. `model` is None where an experiment compares several."""
 
     scores: dict[str, Scores]
-    model: Model | None = None
+    model: Any = None
+    protocol: dict[str, Any] | None = None
+    """What was scored and how. `homm compare` takes runs whose protocols are equal."""
+    pictures: Sequence[Section] = ()
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Experiment(ABC):
     def sections(self, summary: dict[str, Estimates]) -> list[Section]:
         """The report on the scores."""
 
-    def pictures(self, model: Model) -> list[Section]:
+    def pictures(self, model: Any) -> list[Section]:
         """Figures of one trained model."""
         return []
 
@@ -52,47 +57,73 @@ class Experiment(ABC):
         """Refuse, before any training, seeds that could not be run."""
         return
 
+    def subject(self) -> str:
+        return f"HoMM (Lampinen & McClelland 2019), {self.preset} preset"
+
     def train(self, domain: Domain, seed: int, **settings: Any) -> Model:
-        return train(domain, preset=self.preset, seed=seed, progress=self.progress, **(self.overrides | settings))
+        return train_homm(domain, self.preset, seed, self.progress, **(self.overrides | settings))
 
     def untrained(self, domain: Domain, seed: int) -> Model:
         length: dict[str, Any] = {"epochs" if self.preset == "paper" else "steps": 0}
-        return train(domain, preset=self.preset, seed=seed, progress=False, **(self.overrides | length))
+        return train_homm(domain, self.preset, seed, False, **(self.overrides | length))
 
 
-def reproduce(experiment: Experiment, seeds: Sequence[int], out: Location, overwrite: bool = False) -> list[Section]:
-    """With one seed the folder is a model that `homm.load` opens; with more, each has a folder inside."""
-    experiment.check(seeds)
+@dataclass(frozen=True)
+class _Finished:
+    """A seed's work in a form that can come back from another machine."""
+
+    seconds: float
+    scores: dict[str, Scores]
+    protocol: dict[str, Any] | None
+    files: dict[str, bytes]
+    curves: Curves
+    pictures: list[Section]
+
+
+def reproduce(
+    experiment: Experiment, seeds: Sequence[int], out: Location, jobs: int = 1, **options: Any
+) -> list[Section]:
+    """With one seed the folder is a model that `homm.load` opens; with more, each has a folder inside.
+
+    `jobs` seeds run at once, on joblib's present back end. The options are those of `running`.
+    """
     about = {"experiment": experiment.title, "options": asdict(experiment), "seeds": list(seeds)}
-    runs: dict[int, dict[str, Any]] = {}
-    curves: list[Curves] = []
-    pictures: list[Section] = []
-    with new_run(out, overwrite) as folder:
-        write_settings(folder, about)
-        for seed in seeds:
-            started = time.perf_counter()
-            outcome = experiment.run(seed)
-            runs[seed] = {"seconds": round(time.perf_counter() - started, 1), "scores": outcome.scores}
-            if outcome.model is not None:
+    with running(out, **options) as folder:
+        experiment.check(seeds)
+        runs = each_seed(lambda seed: _finish(experiment, seed, about, seed == seeds[0]), seeds, jobs)
+        summary = {name: summarise([run.scores[name] for run in runs]) for name in runs[0].scores}
+        sections = [*experiment.sections(summary), *runs[0].pictures]
+        if runs[0].curves:
+            figure = learning_curves([run.curves for run in runs])
+            sections.append(Section("Learning curves", "Training losses, one line a seed.", figure=figure))
+        if folder is not None:
+            write_settings(folder, about)
+            for seed, run in zip(seeds, runs, strict=True):
                 own = folder if len(seeds) == 1 else folder / f"seed-{seed}"
-                own.mkdir(exist_ok=True)
-                write_model(outcome.model, own, **about)
-                outcome.model.store.write(own / STORE)
-                curves.append(outcome.model.curves)
-                pictures = pictures or experiment.pictures(outcome.model)
-        summary = {name: summarise([run["scores"][name] for run in runs.values()]) for name in outcome.scores}
-        sections = [*experiment.sections(summary), *pictures]
-        if curves:
-            text = "Training losses, one line a seed."
-            sections.append(Section("Learning curves", text, figure=learning_curves(curves)))
-        _write_results(folder, experiment, runs, summary, sections)
+                for name, content in run.files.items():
+                    own.mkdir(exist_ok=True)
+                    (own / name).write_bytes(content)
+            _write_results(folder, experiment, dict(zip(seeds, runs, strict=True)), summary, sections)
     return sections
+
+
+def _finish(experiment: Experiment, seed: int, about: dict[str, Any], first: bool) -> _Finished:
+    started = time.perf_counter()
+    outcome = experiment.run(seed)
+    seconds, model = round(time.perf_counter() - started, 1), outcome.model
+    if model is None:
+        return _Finished(seconds, outcome.scores, outcome.protocol, {}, {}, [])
+    with TemporaryDirectory() as folder:
+        model.write(Path(folder), **about)
+        files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    pictures = [*outcome.pictures, *experiment.pictures(model)] if first else []
+    return _Finished(seconds, outcome.scores, outcome.protocol, files, model.record.curves, pictures)
 
 
 def _write_results(
     folder: Path,
     experiment: Experiment,
-    runs: dict[int, dict[str, Any]],
+    runs: dict[int, _Finished],
     summary: dict[str, Estimates],
     sections: list[Section],
 ) -> None:
@@ -100,11 +131,12 @@ def _write_results(
         name: {method: {cell: own._asdict() for cell, own in cells.items()} for method, cells in methods.items()}
         for name, methods in summary.items()
     }
-    device = default_device().type
-    write_json(folder / RESULTS, {"device": device, "summary": estimates, "seeds": runs})
-    seconds = sum(run["seconds"] for run in runs.values()) / len(runs)
+    device, protocol = default_device().type, next(iter(runs.values())).protocol
+    seeds = {seed: {"seconds": run.seconds, "scores": run.scores} for seed, run in runs.items()}
+    write_json(folder / RESULTS, {"device": device, "protocol": protocol, "summary": estimates, "seeds": seeds})
+    seconds = sum(run.seconds for run in runs.values()) / len(runs)
     introduction = (
-        f"HoMM (Lampinen & McClelland 2019), {experiment.preset} preset. Seeds: {', '.join(map(str, runs))}. "
+        f"{experiment.subject()}. Seeds: {', '.join(map(str, runs))}. "
         f"Training and scoring took {seconds:.0f} s a seed on {device.upper()}."
     )
     if experiment.overrides:

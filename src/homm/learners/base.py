@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch.optim import AdamW, Optimizer
 
 from homm.episodes import Tensors
 
@@ -39,8 +40,19 @@ class Stage:
     """The largest gradient norm."""
 
 
+def one_cycle(name: str, steps: int, groups: list[dict[str, Any]], clip: float | None = 1.0) -> Stage:
+    """AdamW on these parameter groups, at rates that rise for a tenth of the steps and then fall to zero."""
+
+    def factor(step: int) -> float:
+        return min((step + 1) / (0.1 * steps + 1), (1 + math.cos(math.pi * (step / steps - 0.1) / 0.9)) / 2)
+
+    return Stage(name, steps, (Update(AdamW(groups, betas=(0.9, 0.99), weight_decay=0.0, fused=True), factor),), clip)
+
+
 class Learner(nn.Module, ABC, Generic[Batch]):
     """Anything that the loop can train. What must survive a checkpoint belongs in `state_dict`."""
+
+    settings: Any
 
     @abstractmethod
     def stages(self) -> list[Stage]:

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import AutoLocator, LogLocator, NullLocator
 
 Series = Mapping[str, Mapping[str, Sequence[float]]]
 """For each line or bar colour, the (mean, low, high) at each position."""
@@ -39,6 +41,17 @@ def plain(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
+def plain_ticks(axis: Axis) -> None:
+    """On a log scale, label with ordinary numbers, and between the powers of ten where there is room."""
+    if axis.get_scale() == "log":
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if high / low < 200 else (1,)) if high / low > 5 else AutoLocator()
+        )
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_locator(NullLocator())
+
+
 def png(figure: Figure) -> str:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
@@ -54,7 +67,8 @@ def learning_curves(runs: Sequence[Mapping[str, Sequence[Sequence[float]]]]) -> 
     for axis, name in zip(axes, runs[0], strict=True):
         for curves in runs:
             axis.plot(*np.array(curves[name]).T, linewidth=1)
-        axis.set(title=name.capitalize(), xlabel="step", yscale="log" if curves[name][-1][1] > 0 else "linear")
+        axis.set(title=name.capitalize(), xlabel="step", yscale="log" if np.min(curves[name]) > 0 else "linear")
+        plain_ticks(axis.yaxis)
     return png(figure)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import shutil
 import uuid
@@ -12,41 +13,64 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from homm import __version__
 from homm.errors import RunError
 
 FORMAT_VERSION = 1
 SETTINGS, RESULTS, REPORT = "settings.json", "results.json", "report.html"
 WEIGHTS, STORE, RECORDS, LINKS = (f"{name}.safetensors" for name in ("weights", "store", "rows", "links"))
+UNFINISHED, LOCK, CHECKPOINT = "unfinished", "lock", "checkpoint-"
+_RUN_FILES = re.compile(rf"{SETTINGS}|{RESULTS}|{REPORT}|{WEIGHTS}|{STORE}|{RECORDS}|{LINKS}|seed-\d+|\.DS_Store")
+_UNFINISHED_FILES = re.compile(rf"{LOCK}|new|\.?{CHECKPOINT}.*\.safetensors|\.DS_Store")
 Location = str | PathLike[str]
 
 
 @contextmanager
-def new_run(out: Location, overwrite: bool = False) -> Iterator[Path]:
-    """Check that `out` is free, yield an empty folder to fill, and make that `out` if all goes well."""
+def new_run(out: Location, overwrite: bool = False, resume: bool = False) -> Iterator[Path]:
+    """Claim `out`, yield an empty folder to fill, and make that the run if all goes well.
+
+    The work goes on in `out/unfinished`, under a lock. If it fails, its checkpoints alone are kept.
+    """
     target = Path(out).expanduser().resolve()
-    staging = _beside(target)
-    with _reporting(target):
-        _check_free(target, overwrite)
-        staging.mkdir(parents=True)
+    unfinished = target / UNFINISHED
+    with reporting(target):
+        overwrite = _check_free(target, overwrite, resume)
+        created = not target.exists()
+        unfinished.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(unfinished / LOCK, blocking=False)
         try:
+            lock.acquire()
+        except Timeout:
+            raise RunError(f"Another run is writing to {target}. Wait for it, or choose another folder.") from None
+        staging, finished = unfinished / "new", False
+        try:
+            if not resume and _checkpoints(target) and not overwrite:
+                raise RunError(
+                    f"{target} holds an unfinished run. Continue it with --resume, or start again with --overwrite "
+                    "(resume=True or overwrite=True in Python)."
+                )
+            for old in [] if resume else _checkpoints(target):
+                old.unlink()
+            shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir()
             yield staging
-        except BaseException:
-            shutil.rmtree(staging)
-            raise
-        try:
-            _check_free(target, overwrite)
-        except RunError as error:
-            raise RunError(f"{error} It appeared during this run, which is kept in {staging}.") from None
-        if target.exists():
-            # The folder itself stays: it may be a mount point or somebody's working directory.
-            for old in target.iterdir():
-                shutil.rmtree(old) if old.is_dir() else old.unlink()
-            for new in staging.iterdir():
-                shutil.move(new, target)
-            staging.rmdir()
-        else:
-            staging.rename(target)
+            _check_free(target, overwrite, False)
+            _replace_contents(target, staging)
+            finished = True
+        finally:
+            spent = finished or not _checkpoints(target)
+            shutil.rmtree(unfinished if spent else staging, ignore_errors=True)
+            lock.release()
+            if spent:
+                shutil.rmtree(unfinished, ignore_errors=True)  # Windows keeps a file that is locked
+            if created and not any(target.iterdir()):
+                target.rmdir()
+
+
+def is_unfinished(folder: Path) -> bool:
+    return bool(_checkpoints(folder))
 
 
 @contextmanager
@@ -54,7 +78,7 @@ def new_file(out: Location, overwrite: bool = False) -> Iterator[Path]:
     """The same for one file."""
     target = Path(out).expanduser().resolve()
     staging = _beside(target).with_suffix(target.suffix)
-    with _reporting(target):
+    with reporting(target):
         if target.is_dir():
             raise RunError(f"{target} is a folder; name a file.")
         if target.exists() and not overwrite:
@@ -62,6 +86,7 @@ def new_file(out: Location, overwrite: bool = False) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield staging
+            _flush(staging)
             staging.replace(target)
         finally:
             staging.unlink(missing_ok=True)
@@ -78,6 +103,8 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def read_settings(folder: Path) -> dict[str, Any]:
     path = folder / SETTINGS
     if not path.is_file():
+        if is_unfinished(folder):
+            raise RunError(f"{folder} is unfinished. If it is not still running, continue it with --resume.")
         cause = f"it has no {SETTINGS}" if folder.is_dir() else "there is no such folder"
         raise RunError(f"{folder} is not a homm run: {cause}.")
     try:
@@ -95,20 +122,49 @@ def check_version(version: object, path: Path) -> None:
         raise RunError(f"{path} has format version {version}, and this homm reads {FORMAT_VERSION}. Upgrade homm.")
 
 
-def _check_free(target: Path, overwrite: bool) -> None:
+def _checkpoints(folder: Path) -> list[Path]:
+    return list((folder / UNFINISHED).glob(f"{CHECKPOINT}*.safetensors"))
+
+
+def _contents(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.name != UNFINISHED] if folder.exists() else []
+
+
+def _check_free(target: Path, overwrite: bool, resume: bool) -> bool:
+    """Whether what `target` holds may be replaced. A resumed run has the leave that it began with."""
     if target.exists() and not target.is_dir():
         raise RunError(f"{target} is a file; name a folder for the run.")
-    if not target.exists() or not any(target.iterdir()):
-        return
-    if not overwrite:
+    if foreign := [path for path in (target / UNFINISHED).glob("*") if not _UNFINISHED_FILES.fullmatch(path.name)]:
+        raise RunError(f"{target} also holds {UNFINISHED}/{foreign[0].name}, which is not part of a run.")
+    resuming = resume and is_unfinished(target)
+    if not (contents := _contents(target)):
+        return overwrite
+    if not overwrite and not resuming:
+        advice = "There is nothing in it to resume. " if resume else ""
         raise RunError(
-            f"{target} already exists and is not empty. Choose another folder, "
+            f"{target} already exists and is not empty. {advice}Choose another folder, "
             "or replace it with --overwrite (overwrite=True in Python)."
         )
-    read_settings(target)
-    ours = re.compile(rf"{SETTINGS}|{RESULTS}|{REPORT}|{WEIGHTS}|{STORE}|{RECORDS}|{LINKS}|seed-\d+|\.DS_Store")
-    if foreign := [path for path in target.rglob("*") if not ours.fullmatch(path.name)]:
+    if not (target / UNFINISHED).exists() or (target / SETTINGS).exists():
+        read_settings(target)
+    if foreign := [path for top in contents for path in (top, *top.rglob("*")) if not _RUN_FILES.fullmatch(path.name)]:
         raise RunError(f"{target} also holds {foreign[0].name}, which is not part of a run. Move it out first.")
+    return True
+
+
+def _replace_contents(target: Path, staging: Path) -> None:
+    """The settings go first and come last, so that a folder that has them is whole."""
+    for file in filter(Path.is_file, staging.rglob("*")):
+        _flush(file)
+    for old in sorted(_contents(target), key=lambda path: path.name != SETTINGS):
+        shutil.rmtree(old) if old.is_dir() else old.unlink()
+    for new in sorted(staging.iterdir(), key=lambda path: path.name == SETTINGS):
+        new.rename(target / new.name)
+
+
+def _flush(file: Path) -> None:
+    with file.open("r+b") as opened:
+        os.fsync(opened.fileno())
 
 
 def _beside(target: Path) -> Path:
@@ -116,7 +172,7 @@ def _beside(target: Path) -> Path:
 
 
 @contextmanager
-def _reporting(target: Path) -> Iterator[None]:
+def reporting(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

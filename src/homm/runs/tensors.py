@@ -22,7 +22,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], **metadata: str) ->
 def digest(tensors: Mapping[str, Tensor]) -> str:
     total = hashlib.sha256()
     for name in sorted(tensors):
-        total.update(tensors[name].cpu().contiguous().numpy().tobytes())
+        total.update(tensors[name].cpu().contiguous().numpy().reshape(-1).data)
     return total.hexdigest()
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from homm.errors import InputError
 from homm.files.dates import DateOrder
 from homm.files.numbers import Decimal
 from homm.files.reading import Source, read_table
-from homm.runs.folder import Location, new_run
+from homm.runs.folder import Location
 from homm.tables.basis import Basis
 from homm.tables.encoder import choose_features
 from homm.tables.library import Library
@@ -25,6 +24,7 @@ from homm.tables.schema import Schema, check_roles
 from homm.tables.training import table_settings, train_basis
 from homm.tables.validation import calibrate, choose_held_out, run_trials, summarise
 from homm.training.loop import checked_seed
+from homm.training.workplace import running
 
 MOST_TASKS, MOST_CONDITIONS = 200_000, 1000
 
@@ -42,6 +42,9 @@ def fit_table(
     seed: int = 0,
     out: Location | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    device: str | None = None,
+    tensorboard: Location | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> TableModel:
@@ -55,7 +58,7 @@ def fit_table(
         [own] if isinstance(own, str) else list(own) for own in (condition, input, categorical)
     )
     check_roles(entity, conditions, inputs, target)
-    with nullcontext() if out is None else new_run(out, overwrite) as folder:
+    with running(out, overwrite, resume, device, tensorboard) as folder:
         rows = read_table(table, [entity, *conditions, *inputs, target])
         schema = Schema.of(rows, entity, conditions, inputs, target, categorical, spelling)
         records, reasons = schema.encode(rows, spelling, measured=True)

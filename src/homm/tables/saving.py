@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from homm.errors import RunError
 from homm.learners.homm.settings import Settings
 from homm.runs.folder import LINKS, RECORDS, REPORT, RESULTS, WEIGHTS, Location, new_run, write_json, write_settings
+from homm.runs.saved import check_fingerprint, reading_settings
 from homm.runs.tensors import digest, read_tensors, write_tensors
 from homm.tables.basis import Basis
 from homm.tables.encoder import Feature
@@ -54,9 +54,8 @@ def write_table_run(model: TableModel, folder: Path) -> None:
 def load_table(folder: Path, saved: dict[str, Any]) -> TableModel:
     (weights, metadata), (rows, _) = read_tensors(folder / WEIGHTS), read_tensors(folder / RECORDS)
     links, _ = read_tensors(folder / LINKS)
-    if digest(weights | rows | links) != saved.get("fingerprint"):
-        raise RunError(f"The weights or the rows in {folder} are damaged, or belong to another run.")
-    try:
+    check_fingerprint(folder, saved.get("fingerprint"), digest(weights | rows | links))
+    with reading_settings(folder):
         schema, features = Schema.from_json(saved["table"]), [Feature(**own) for own in saved["features"]]
         classes = schema.target.categories is not None
         basis = Basis(features, schema.outputs, classes, Settings(**saved["settings"]), saved["seed"])
@@ -66,5 +65,3 @@ def load_table(folder: Path, saved: dict[str, Any]) -> TableModel:
         return TableModel(
             schema, basis, records, saved["seed"], saved["calibration"], json.loads(metadata["results"]), links
         )
-    except (KeyError, TypeError, RuntimeError) as error:
-        raise RunError(f"The settings in {folder} are damaged: {error}") from None

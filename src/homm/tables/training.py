@@ -12,17 +12,19 @@ from jaxtyping import Int
 
 from homm.episodes import Episodes, MappingEpisodes, MetaBatch, Rows
 from homm.learners.homm.learner import HommLearner, Workload
-from homm.learners.homm.settings import Settings, check_names
+from homm.learners.homm.settings import Settings
+from homm.runs.saved import Curves
+from homm.runs.tensors import digest
 from homm.tables.basis import Basis
 from homm.tables.records import Records, row_keys
-from homm.training.loop import Curves, default_device, fit
+from homm.training.loop import fit
 from homm.training.relations import PairArray, example_count, split_pairs
+from homm.training.workplace import default_device
 
 EXAMPLE_ROWS, LIBRARY_ROWS, LIBRARY_ENTITIES, LIBRARY_CONDITIONS = 96, 128, 256, 6
 
 
 def table_settings(rows: int, overrides: dict[str, Any]) -> Settings:
-    check_names(overrides)
     settings = Settings(
         kernel_features=512,
         products=8,
@@ -38,7 +40,7 @@ def table_settings(rows: int, overrides: dict[str, Any]) -> Settings:
         probe_pairs=64,
         refresh_every=40,
     )
-    return replace(settings, **overrides)
+    return settings.changed(overrides)
 
 
 def train_basis(basis: Basis, records: Records, seed: int, progress: bool) -> Curves:
@@ -46,7 +48,8 @@ def train_basis(basis: Basis, records: Records, seed: int, progress: bool) -> Cu
     scale.measure(basis.targets(records.y))
     scale.scale[:] = scale.scale.square().mean().sqrt()  # one unit for all classes
     learner = HommLearner(basis.network, basis.settings, Workload(tasks=0, pairs=basis.settings.enough_relations))
-    curves = fit(learner.to(default_device()), TableBatches(basis, records, seed), seed, progress)
+    about = digest({name: torch.from_numpy(np.array(column)) for name, column in records.columns().items()})
+    curves = fit(learner.to(default_device()), TableBatches(basis, records, seed), seed, progress, about).curves
     basis.network.cpu()
     return curves
 

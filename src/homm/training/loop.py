@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
-from statistics import fmean
+from itertools import accumulate
 
 import numpy as np
 import torch
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from homm import processes
 from homm.errors import InputError, TrainingError
 from homm.learners.base import Batch, Learner, Stage
+from homm.runs.saved import Record
+from homm.training.checkpoints import Checkpoint, Log
+from homm.training.workplace import board, deferred_stop, workplace
 
-Curves = dict[str, list[tuple[int, float]]]
-"""For each loss, (step, mean since the last point)."""
 CURVE_POINTS = 100
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def checked_seed(seed: object) -> int:
@@ -35,41 +32,53 @@ def fit(
     batches: Callable[[int, np.random.Generator], Batch],
     seed: int,
     progress: bool = True,
-) -> Curves:
-    """Train `learner` in place. Each step's batch depends on the seed and the step, and on nothing else."""
+    data: str = "",
+) -> Record:
+    """Train `learner` in place, from its checkpoint if the run has one.
+
+    Each step's batch depends on the seed and the step, and on nothing else. `data` is a digest of whatever
+    the batches are drawn from, if the first of them might not show a change in it.
+    """
     device = next(learner.parameters()).device
     generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
     stages = [stage for stage in learner.stages() if stage.steps]
-    total = sum(stage.steps for stage in stages)
-    curves: Curves = defaultdict(list)
-    recent: dict[str, list[float]] = defaultdict(list)
+    if not stages:
+        return Record()
+    total, place = sum(stage.steps for stage in stages), workplace()
+    name, log = place.next_name(), Log()
+    checkpoint = Checkpoint(place, name, learner, stages, lambda: (seed, data, batches(0, np.random.default_rng(seed))))
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+    quiet = not progress or processes.rank() > 0
     learner.train()
-    done = 0
     with (
+        processes.together(),
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
         torch.enable_grad(),
-        Progress(*columns, console=Console(stderr=True), disable=not progress, refresh_per_second=2) as bar,
+        deferred_stop(checkpoint.path is not None) as stop_asked,
+        board(place, name) as show,
+        Progress(*columns, console=Console(stderr=True), disable=quiet, refresh_per_second=2) as bar,
     ):
-        for stage in stages:
-            line = bar.add_task(stage.name, total=stage.steps)
-            for step in range(stage.steps):
-                rng = np.random.default_rng([seed, done])
+        checkpoint.restore(log)
+        for stage, end in zip(stages, accumulate(stage.steps for stage in stages), strict=True):
+            line = bar.add_task(stage.name, total=stage.steps, completed=min(log.done, end) + stage.steps - end)
+            while log.done < end:
+                rng = np.random.default_rng([seed, log.done])
                 generator.manual_seed(int(rng.integers(2**63)))  # for layers such as dropout
-                batch = batches(done, rng).to(device)
-                for name, value in take_step(learner, stage, batch, step).items():
-                    recent[name].append(value)
-                done += 1
+                batch = batches(log.done, rng).to(device)
+                log.add(take_step(learner, stage, batch, log.done + stage.steps - end))
                 bar.advance(line)
-                if done % math.ceil(total / CURVE_POINTS) == 0 or done == total:
-                    for name, values in recent.items():
-                        curves[name].append((done, fmean(values)))
-                    recent.clear()
+                if log.done % math.ceil(total / CURVE_POINTS) == 0 or log.done == total:
+                    show(log.plot(), log.done)
+                stopping = processes.anywhere(stop_asked())
+                if stopping or log.done == total or checkpoint.is_due():
+                    checkpoint.save(log)
+                if stopping:
+                    raise KeyboardInterrupt
     learner.zero_grad()
     learner.eval()
     if not all(parameter.isfinite().all() for parameter in learner.parameters()):
         raise TrainingError(_diverged("the weights are not finite after the last step"))
-    return dict(curves)
+    return Record(log.curves, log.seconds)
 
 
 def take_step(learner: Learner[Batch], stage: Stage, batch: Batch, step: int) -> dict[str, float]:
@@ -81,6 +90,7 @@ def take_step(learner: Learner[Batch], stage: Stage, batch: Batch, step: int) ->
             raise TrainingError(_diverged(f"the {name} loss is {value} at step {step + 1} of {stage.name}"))
     learner.zero_grad()
     stacked.sum().backward()
+    processes.average_gradients(learner.parameters())
     if stage.clip is not None:
         torch.nn.utils.clip_grad_norm_(learner.parameters(), stage.clip, foreach=True)
     for update in stage.updates:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
-from homm.episodes import MappingEpisodes, MetaBatch, Pairs, QuestionEpisodes, Rows, masked_mean, observed
+from homm import processes
+from homm.episodes import Episodes, MappingEpisodes, MetaBatch, Pairs, QuestionEpisodes, Rows, masked_mean, observed
 from homm.learners.base import Learner, Losses, Stage, Update
 from homm.learners.homm.language_encoders import KernelEncoder
 from homm.learners.homm.network import Network
 from homm.learners.homm.settings import Settings
 from homm.learners.homm.task_networks import Embedding, LinearTaskNetwork
+from homm.networks import mixed_precision
 
 Library = Float[Tensor, "task latent"]
 LIBRARY_ROWS = 16_384  # embedded at once
@@ -37,6 +40,8 @@ class Workload:
 class HommLearner(Learner[MetaBatch]):
     """Trains a `Network`."""
 
+    settings: Settings
+
     def __init__(self, network: Network, settings: Settings, workload: Workload) -> None:
         super().__init__()
         self.network = network
@@ -51,10 +56,13 @@ class HommLearner(Learner[MetaBatch]):
         self.library: Library
 
     def losses(self, batch: MetaBatch, stage: str) -> Losses:
+        with mixed_precision(self.library.device, self.settings.mixed_precision):
+            return self._losses(batch, stage)
+
+    def _losses(self, batch: MetaBatch, stage: str) -> Losses:
         network, losses = self.network, {}
         if batch.basic is not None:
-            tasks = network.infer_task(batch.basic.examples)
-            losses["basic"] = self._shape(task_errors(network, tasks, batch.basic.probes)).mean()
+            losses["basic"] = self._shape(processes.shared(self._basic_errors, batch.basic)).mean()
             if self.settings.meta_network == "solved":
                 losses["orthonormal"] = self.settings.orthonormal_weight * self._skew(batch.basic.probes)
         if batch.described is not None:
@@ -65,8 +73,8 @@ class HommLearner(Learner[MetaBatch]):
         if batch.library is not None:
             # Gradient reaches the embeddings only if they are recomputed at every step.
             with torch.set_grad_enabled(self.settings.refresh_every == 1):
-                library = self._embed_library(batch.library)
-            self.library = library.detach()
+                library = processes.shared(self._embed_groups, batch.library).flatten(0, -2)
+            self.library = library.detach().float()
             if (kernel := getattr(network.meta_engine.task_network, "kernel", None)) is not None:
                 kernel.measure(self.library)
         if stage == WARM_UP:
@@ -83,7 +91,7 @@ class HommLearner(Learner[MetaBatch]):
         network, encoder = self.network, self.network.language_encoder
         if not isinstance(encoder, KernelEncoder) or everything.library is None:
             return
-        library = self._embed_library(everything.library)
+        library = self._embed_groups(everything.library).flatten(0, -2)
         sample = library[:: math.ceil(len(library) / 256)].unsqueeze(0)
         if "task" in encoder.known:
             tasks = library[: len(encoder.known["task"].words)]
@@ -111,16 +119,19 @@ class HommLearner(Learner[MetaBatch]):
     def _infer_mappings(self, pairs: Pairs, library: Library) -> Embedding:
         return self.network.infer_mapping(_lookup(library, pairs.sources), _lookup(library, pairs.targets), pairs.mask)
 
-    def _embed_library(self, rows: Rows) -> Library:
+    def _basic_errors(self, episodes: Episodes) -> Float[Tensor, "*task"]:
+        return task_errors(self.network, self.network.infer_task(episodes.examples), episodes.probes)
+
+    def _embed_groups(self, rows: Rows) -> Embedding:
         # Chunks save memory only where no graph is kept.
         groups = len(rows.y) if torch.is_grad_enabled() else max(1, LIBRARY_ROWS // rows.y[0].shape[:-1].numel())
         parts = [self.network.infer_task(rows[at : at + groups]) for at in range(0, len(rows.y), groups)]
-        return torch.cat(parts).flatten(0, -2)
+        return torch.cat(parts)
 
     def _mapping_losses(self, episodes: MappingEpisodes, library: Library) -> Losses:
         network, settings = self.network, self.settings
         probes = episodes.probes
-        cues = {"mapping": self._infer_mappings(episodes.examples, library)}
+        cues = {"mapping": processes.shared(lambda own: self._infer_mappings(own, library), episodes.examples)}
         if episodes.phrases is not None:
             assert network.language_encoder is not None
             cues["mapping from language"] = network.language_encoder(episodes.phrases)
@@ -134,7 +145,7 @@ class HommLearner(Learner[MetaBatch]):
             distances = (mapped - targets[:count]).square().mean(-1)
             loss = settings.latent_weight * self._shape(masked_mean(distances, probes.mask[:count]))
             if episodes.target_rows is not None:
-                errors = task_errors(network, mapped, episodes.target_rows[:count])
+                errors = processes.shared(partial(task_errors, network), mapped, episodes.target_rows[:count])
                 loss = loss + settings.behaviour_weight * self._shape(masked_mean(errors, probes.mask[:count]))
             losses[name] = self.mapping_share * loss.mean()
         return losses

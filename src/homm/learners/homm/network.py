@@ -21,7 +21,7 @@ from homm.learners.homm.pooled import PooledMetaNetwork
 from homm.learners.homm.settings import Settings
 from homm.learners.homm.solved import Prior, solve
 from homm.learners.homm.task_networks import TASK_NETWORKS, Embedding, LinearTaskNetwork
-from homm.networks import Columns, Standardise, mlp
+from homm.networks import Columns, Standardise, mixed_precision, mlp
 
 Latents = Float[Tensor, "*#task row latent"]
 
@@ -73,11 +73,15 @@ class Engine(nn.Module):
         if self.meta_network is not None:
             return self.meta_network(examples.x, level.embed_targets(examples), examples.mask)
         assert isinstance(self.task_network, LinearTaskNetwork) and level.prior is not None
-        return solve(self.task_network, level.prior, level.decoder, examples)
+        with mixed_precision(examples.x.device, False):
+            return solve(self.task_network, level.prior, level.decoder, replace(examples, x=examples.x.float()))
 
     def perform(self, level: Level, z: Embedding, inputs: Latents) -> Float[Tensor, "*task row output"]:
         """O(F_z(input))"""
-        return self.task_network(z, inputs, level.decoder)
+        if self.meta_network is not None:
+            return self.task_network(z, inputs, level.decoder)
+        with mixed_precision(inputs.device, False):  # a solved z is right only for F as the solve saw it
+            return self.task_network(z, inputs.float(), level.decoder)
 
 
 class Network(nn.Module):

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, get_args, get_type_hints
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from homm.episodes import Signature
 from homm.errors import InputError
 from homm.networks import Activation
+from homm.settings import Checked
 
 Preset = Literal["default", "compact", "paper"]
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(Checked):
     """Sizes and recipe. The defaults are the `default` preset; docs/model.md explains each."""
+
+    may_be_zero = ("steps", "epochs", "language_layers", "refresh_every", "kernel_features")
 
     # The network.
     meta_network: Literal["solved", "pooled"] = "solved"
@@ -62,6 +64,7 @@ class Settings:
     questions_every: int = 1
 
     # The optimiser.
+    mixed_precision: bool = False
     schedule: Literal["one_cycle", "epochs"] = "one_cycle"
     optimiser: Literal["adam", "rmsprop"] = "adam"
     learning_rate: float = 5e-3
@@ -72,8 +75,7 @@ class Settings:
     meta_floor: float = 1e-7
 
     def __post_init__(self) -> None:
-        for name, kind in get_type_hints(Settings).items():
-            _check(name, getattr(self, name), kind)
+        super().__post_init__()
         if (self.schedule == "epochs") != (self.refresh_every == 0):
             raise InputError("refresh_every=0, once an epoch, goes with schedule='epochs' and only with it.")
         if self.meta_network == "solved" and self.task_network != "linear":
@@ -81,20 +83,6 @@ class Settings:
                 f"The solved M needs an F that is linear in z, and task_network is {self.task_network!r}. "
                 "Use task_network='linear' or meta_network='pooled'."
             )
-
-
-def _check(name: str, value: Any, kind: Any) -> None:
-    if choices := get_args(kind):
-        valid, wanted = value in choices, f"one of {', '.join(choices)}"
-    elif kind is bool:
-        valid, wanted = isinstance(value, bool), "True or False"
-    elif kind is int:
-        least = 0 if name in ("steps", "epochs", "language_layers", "refresh_every", "kernel_features") else 1
-        valid, wanted = isinstance(value, int) and value >= least, f"a whole number from {least} up"
-    else:
-        valid, wanted = isinstance(value, int | float) and 0 <= value < math.inf, "a number from 0 up"
-    if not valid:
-        raise InputError(f"Setting {name} must be {wanted}; got {value!r}.")
 
 
 _COMPACT = Settings(
@@ -164,17 +152,10 @@ _PRESETS: dict[str, tuple[Settings, Settings]] = {
 }
 
 
-def check_names(overrides: dict[str, Any]) -> None:
-    names = [field.name for field in fields(Settings)]
-    if unknown := sorted(set(overrides) - set(names)):
-        raise InputError(f"Unknown setting {unknown[0]!r}. The settings are: {', '.join(names)}.")
-
-
 def preset_settings(preset: str, signature: Signature, **overrides: Any) -> Settings:
     if preset not in _PRESETS:
         raise InputError(f"Unknown preset {preset!r}; choose from {', '.join(_PRESETS)}.")
-    check_names(overrides)
-    settings = replace(_PRESETS[preset][signature.actions], **overrides)
+    settings = _PRESETS[preset][signature.actions].changed(overrides)
     length, other = ("epochs", "steps") if settings.schedule == "epochs" else ("steps", "epochs")
     if other in overrides:
         raise InputError(f"The {settings.schedule} schedule counts its length in {length}, not in {other}.")

@@ -1,0 +1,1 @@
+"""Networks that turn inputs into features, for the few-shot learners."""

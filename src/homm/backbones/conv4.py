@@ -1,0 +1,114 @@
+"""Conv-4 (Vinyals et al. 2016): four blocks of convolution, batch norm, ReLU and 2×2 max pooling.
+
+This is the usual function, arranged to move less memory: channels come last, pooling comes before the
+ReLU, and the first block, whose maps are by far the largest, never holds them whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn import functional
+
+from homm import processes
+from homm.backbones.grouped import convolve
+
+Maps = Float[Tensor, "image channel height width"]
+CHUNK_PIXELS = 32_768  # of the first block at once, so that its maps stay in the cache
+
+
+class Block(nn.Module):
+    def __init__(self, channels: int, filters: int, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.weight = nn.Parameter(torch.randn(filters, channels, 3, 3) / (27 * channels) ** 0.5)
+        self.norm = nn.BatchNorm2d(filters)
+
+    def forward(self, x: Maps, pool: bool = True) -> Maps:
+        if self.norm.training and (x.shape[1] > 4 or x.requires_grad):
+            return self.finish(self.norm(self._convolve(x, self.weight)), pool)
+        mean, variance = self._statistics(x) if self.norm.training else (self.norm.running_mean, self.norm.running_var)
+        assert mean is not None and variance is not None
+        scale = self.norm.weight * (variance + self.norm.eps).rsqrt()
+        weight, bias = self.weight * scale[:, None, None, None], self.norm.bias - mean * scale
+        parts = [self.finish(self._convolve(part, weight, bias), pool) for part in _chunks(x)]
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+    def finish(self, maps: Maps, pool: bool = True) -> Maps:
+        return (functional.max_pool2d(maps, 2) if pool and self.stride == 1 else maps).relu()
+
+    def _convolve(self, x: Maps, weight: Tensor, bias: Tensor | None = None) -> Maps:
+        return functional.conv2d(x, weight.to(memory_format=torch.channels_last), bias, self.stride, 1)
+
+    def _statistics(self, x: Maps) -> tuple[Float[Tensor, " filter"], Float[Tensor, " filter"]]:
+        """The batch statistics of the convolution, from those of the few numbers in an input patch."""
+        with torch.autocast(x.device.type, enabled=False):
+            moments = processes.total(torch.stack([self._patch_moments(part) for part in _chunks(x)]).double().sum(0))
+            size = moments[-1, -1]
+            centre = moments[-1, :-1] / size
+            weight = self.weight.flatten(1).double()
+            covariance = moments[:-1, :-1] / size - centre.outer(centre)
+            mean, variance = weight @ centre, ((weight @ covariance) * weight).sum(1).clamp(min=0)
+        norm = self.norm
+        assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
+        norm.running_mean.lerp_(mean.detach().to(x), norm.momentum)
+        norm.running_var.lerp_((variance.detach() * size / (size - 1)).to(x), norm.momentum)
+        return mean.to(x), variance.to(x)
+
+    def _patch_moments(self, x: Maps) -> Float[Tensor, "entry entry"]:
+        """Sums of products of a patch's entries, with a constant 1 as the last entry."""
+        patches = functional.pad(x, (1, 1, 1, 1)).unfold(2, 3, self.stride).unfold(3, 3, self.stride)
+        entries = patches.permute(0, 1, 4, 5, 2, 3).flatten(1, 3).flatten(2)
+        entries = functional.pad(entries, (0, 0, 0, 1), value=1.0)
+        return (entries @ entries.mT).sum(0)
+
+
+class Conv4(nn.Module):
+    """With `strided`, convolutions of stride 2 stand in for pooling, and the last maps are averaged (Finn et al.)."""
+
+    def __init__(self, channels: int, filters: int = 64, strided: bool = False) -> None:
+        super().__init__()
+        self.strided = strided
+        self.blocks = nn.ModuleList(Block(size, filters, 1 + strided) for size in (channels, *[filters] * 3))
+
+    def forward(self, x: Maps) -> Maps:
+        return self._reduce(self.blocks[-1](self._inner(x)))
+
+    def maps(self, x: Maps) -> Maps:
+        """The last block's maps before they are pooled."""
+        return self.blocks[-1](self._inner(x), pool=False)
+
+    def per_task(
+        self, weights: Mapping[str, Tensor], x: Float[Tensor, "task row channel height width"], transductive: bool
+    ) -> Float[Tensor, "task row ..."]:
+        """Each task's rows under its own weights, with the running statistics or else those of these rows."""
+        tasks = len(x)
+        maps = x.transpose(0, 1).flatten(1, 2)
+        for index, block in enumerate(self.blocks):
+            assert isinstance(block, Block)
+            weight, scale, bias = (weights[f"blocks.{index}.{name}"] for name in ("weight", "norm.weight", "norm.bias"))
+            maps = convolve(maps, weight, block.stride)
+            if transductive:
+                maps = maps - maps.mean(dim=(0, 2, 3), keepdim=True)
+                scale = scale * ((maps * maps).mean(dim=(0, 2, 3)).view(tasks, -1) + block.norm.eps).rsqrt()
+            else:
+                assert block.norm.running_mean is not None and block.norm.running_var is not None
+                scale = scale * (block.norm.running_var + block.norm.eps).rsqrt()
+                bias = bias - block.norm.running_mean * scale
+            maps = block.finish(torch.addcmul(bias.reshape(-1, 1, 1), maps, scale.reshape(-1, 1, 1)))
+        return self._reduce(maps).unflatten(1, (tasks, -1)).transpose(0, 1)
+
+    def _inner(self, x: Maps) -> Maps:
+        for block in self.blocks[:-1]:
+            x = block(x)
+        return x
+
+    def _reduce(self, maps: Maps) -> Maps:
+        return maps.mean(dim=(2, 3), keepdim=True) if self.strided else maps
+
+
+def _chunks(x: Maps) -> tuple[Maps, ...]:
+    return x.split(max(1, CHUNK_PIXELS // x[0, 0].numel())) if x.is_cpu else (x,)

@@ -1,0 +1,60 @@
+"""A backbone, and what every few-shot learner does to its features."""
+
+from __future__ import annotations
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn import functional
+
+from homm import processes
+from homm.errors import InputError
+from homm.networks import mixed_precision
+
+NORM = 8.0
+"""The length of normalised features: that of 64 numbers of unit size."""
+
+
+class Encoder(nn.Module):
+    """Flattens the backbone's output and, if asked, centres it and gives it a fixed length."""
+
+    def __init__(self, backbone: nn.Module, shape: tuple[int, ...], normalise: bool) -> None:
+        super().__init__()
+        self.backbone = backbone
+        sample = torch.zeros(2, *shape)
+        try:
+            with torch.no_grad():
+                features = backbone.eval()(sample)
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            raise InputError(f"The backbone cannot take a batch of shape {tuple(sample.shape)}: {error}") from None
+        if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != 2:
+            got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+            raise InputError(f"The backbone must give a tensor of shape (2, features) for 2 inputs; got {got}.")
+        self.input_size, self.size = sample[0].numel(), features[0].numel()
+        self.shape = tuple(features.shape[1:]) if features.ndim == 4 else (self.size, 1, 1)
+        """The features as maps: (channel, height, width)."""
+        with torch.no_grad():
+            self.map_shape = tuple(self._maps(sample).shape[1:])
+        self.centre = nn.BatchNorm1d(self.size, affine=False) if normalise else None
+        self.mixed_precision = False
+
+    def forward(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input feature"]:
+        with self._precision(x):
+            features = processes.shared(lambda part: self.backbone(part).flatten(1).float(), x)
+        return self.finish(features)
+
+    def finish(self, features: Float[Tensor, "input feature"]) -> Float[Tensor, "input feature"]:
+        return features if self.centre is None else NORM * functional.normalize(self.centre(features), dim=-1)
+
+    def maps(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input channel height width"]:
+        """The last maps before pooling, where the backbone has a `maps` method; otherwise its output."""
+        with self._precision(x):
+            return processes.shared(lambda part: self._maps(part).float(), x)
+
+    def _maps(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input channel height width"]:
+        maps = getattr(self.backbone, "maps", None)
+        return maps(x) if callable(maps) else self.backbone(x).reshape(-1, *self.shape)
+
+    def _precision(self, x: Tensor) -> torch.autocast:
+        """Only a backbone in training runs in bfloat16, so every solve and every prediction is exact."""
+        return mixed_precision(x.device, self.mixed_precision and self.training)

@@ -1,0 +1,58 @@
+"""A 3×3 convolution with other weights for each task, whose second derivatives are as quick as its first.
+
+A convolution is a trilinear form in its input, its weights and its output's gradient, so the derivative
+of each of the three operations below is made of the other two. PyTorch's own double backward loops over
+the groups instead.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn import functional, grad
+
+INPUT, WEIGHT, OUTPUT = range(3)
+
+
+def convolve(
+    x: Float[Tensor, "row task*channel height width"], weight: Float[Tensor, "task filter channel 3 3"], stride: int
+) -> Float[Tensor, "row task*filter new_height new_width"]:
+    flat = weight.flatten(0, 1)
+    return _Side.apply(OUTPUT, (x.shape, flat.shape, stride, len(weight)), x, flat, None)
+
+
+class _Side(torch.autograd.Function):
+    """The form's derivative in one of its three arguments, given the other two."""
+
+    @staticmethod
+    def forward(context: Any, side: int, layout: Any, *sides: Any) -> Tensor:
+        context.side, context.layout = side, layout
+        context.save_for_backward(*sides)
+        input_shape, weight_shape, stride, groups = layout
+        laid_out: list[Any] = [
+            one if one is None else one.contiguous(memory_format=torch.channels_last) for one in sides
+        ]
+        x, weight, output = laid_out
+        if side == INPUT:
+            # A real tensor, unlike the stand-in of `conv2d_input`, keeps the channels-last kernel in use.
+            spare = [(size + 1) % stride for size in input_shape[2:]]
+            return functional.conv_transpose2d(output, weight, None, stride, 1, spare, groups)
+        if side == WEIGHT:
+            return grad.conv2d_weight(x, weight_shape, output, stride, 1, groups=groups)
+        return functional.conv2d(x, weight, None, stride, 1, groups=groups)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        sides = list(context.saved_tensors)
+        sides[context.side] = gradient
+        return (
+            None,
+            None,
+            *(
+                _Side.apply(side, context.layout, *sides[:side], None, *sides[side + 1 :]) if needed else None
+                for side, needed in enumerate(context.needs_input_grad[2:])
+            ),
+        )

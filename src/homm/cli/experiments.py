@@ -1,0 +1,91 @@
+"""Turns a function that builds an experiment into a command that runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from itertools import count, takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from homm.cli.options import Job, add_training_command, parameters
+from homm.errors import optional
+
+if TYPE_CHECKING:
+    from homm.experiments.runner import Experiment
+
+app = typer.Typer(no_args_is_help=True, help="Rerun one of the paper's experiments, or a standard benchmark.")
+
+
+def _run(
+    experiment: Experiment,
+    job: Job,
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="How many seeds to run, counting up from --seed.")] = 1,
+    out: Annotated[Path | None, typer.Option(help="The run folder. By default, a new one under runs/.")] = None,
+    jobs: Annotated[int, typer.Option(min=1, help="How many seeds to run at once.")] = 1,
+    cluster: Annotated[Literal["dask", "ray"] | None, typer.Option(help="Run the seeds on your cluster.")] = None,
+) -> None:
+    from homm.experiments.runner import reproduce
+    from homm.report.page import print_headlines
+    from homm.runs.folder import REPORT
+
+    if out is None:
+        out = _default_folder(job)
+        if job.is_finished(out):
+            return
+    with _back_end(cluster):
+        numbers = range(job.seed, job.seed + seeds)
+        sections = reproduce(experiment, numbers, out, seeds if cluster else jobs, **job.options)
+    print_headlines(sections)
+    typer.echo(f"Report: {out / REPORT}")
+
+
+def experiment(
+    name: str | None = None, seeds: int = 1, shared: Callable[..., None] = lambda: None
+) -> Callable[[Callable[..., Experiment]], None]:
+    """The function's first parameter takes the settings, and the others, with those of `shared`, are options."""
+
+    def register(build: Callable[..., Experiment]) -> None:
+        common = [one.replace(default=seeds) if one.name == "seeds" else one for one in parameters(_run, skip=2)]
+
+        def command(job: Job, **values: Any) -> None:
+            how = {one.name: values.pop(one.name) for one in common}
+            paths = {key: str(value) for key, value in values.items() if isinstance(value, Path)}
+            _run(build(job.settings, **(values | paths)), job, **how)
+
+        options = [*parameters(build, skip=1), *parameters(shared), *common]
+        add_training_command(app, name or build.__name__, build.__doc__, options, command)
+
+    return register
+
+
+def _default_folder(job: Job) -> Path:
+    """The first free name; to overwrite, the first name; to resume, the last one that is unfinished."""
+    from homm.runs.folder import is_unfinished
+
+    name = job.command["name"][-1]
+
+    def numbered(number: int) -> Path:
+        return Path("runs", name if number == 1 else f"{name}-{number}")
+
+    taken = list(takewhile(Path.exists, map(numbered, count(1))))
+    if job.options["resume"] and taken:
+        return next(filter(is_unfinished, reversed(taken)), taken[-1])
+    return numbered(1 if job.options["overwrite"] else len(taken) + 1)
+
+
+def _back_end(cluster: str | None) -> AbstractContextManager[Any]:
+    """Dask finds its scheduler by DASK_SCHEDULER_ADDRESS, and Ray by RAY_ADDRESS; without, each starts its own."""
+    if cluster is None:
+        return nullcontext()
+    from joblib import parallel_config
+
+    if cluster == "ray":
+        optional("ray.util.joblib", "ray", "--cluster ray").register_ray()
+        return parallel_config("ray")
+    stack = ExitStack()
+    stack.enter_context(optional("distributed", "dask", "--cluster dask").Client())
+    stack.enter_context(parallel_config("dask"))
+    return stack

@@ -1,0 +1,69 @@
+"""`homm images`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from homm.cli.options import (
+    Backbone,
+    Device,
+    Job,
+    Learner,
+    OutFile,
+    OutRun,
+    Overwrite,
+    Start,
+    training_command,
+    write_rows,
+)
+from homm.errors import RunError
+
+app = typer.Typer(no_args_is_help=True, help="Classify your own images from a few examples of each class.")
+
+
+@training_command(app)
+def fit(
+    job: Job,
+    source: Annotated[Path, typer.Argument(metavar="FOLDER_OR_ZIP", help="A class is a folder that holds images.")],
+    out: OutRun,
+    learner: Learner = "protonet",
+    backbone: Backbone = None,
+    rotations: Annotated[
+        bool, typer.Option("--rotations", help="Count rotated copies as new classes: for drawings, not photos.")
+    ] = False,
+    size: Annotated[int | None, typer.Option(help="The side in pixels that images are given.")] = None,
+    start: Start = None,
+) -> None:
+    """Learn how to tell classes like these apart, and score that on images kept from training."""
+    from homm.folders.fitting import fit_folder
+    from homm.report.page import print_headlines
+    from homm.runs.folder import REPORT
+
+    options = job.options | job.settings | {"seed": job.seed, "out": out}
+    fitted = fit_folder(source, learner, backbone=backbone, rotations=rotations, size=size, start=start, **options)
+    print_headlines(fitted.sections)
+    typer.echo(f"{fitted.summary}\nReport: {out / REPORT}")
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `homm images fit` wrote.")],
+    folder: Annotated[Path, typer.Argument(help="The images to label: a folder, a zip or one image.")],
+    examples: Annotated[Path, typer.Option(metavar="FOLDER", help="A folder or zip, with a folder for each class.")],
+    out: OutFile,
+    overwrite: Overwrite = False,
+    device: Device = None,
+) -> None:
+    """Write each image's path, label and probability."""
+    from homm.fewshot.model import FewShotModel
+    from homm.folders.predicting import label_folder
+    from homm.front import load
+
+    model = load(run, device=device)
+    if not isinstance(model, FewShotModel) or not model.plan.form.images:
+        raise RunError(f"{run} does not hold a model of images. `homm images fit` makes one.")
+    rows = write_rows(out, overwrite, lambda: label_folder(model, folder, examples))
+    typer.echo(f"Wrote {len(rows):,} rows to {out}.")

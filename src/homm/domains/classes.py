@@ -1,0 +1,153 @@
+"""Labelled inputs, from which few-shot episodes are drawn."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Int
+from PIL import Image
+from torch import Tensor
+
+from homm.errors import InputError
+from homm.files.collections import collection, labelled
+from homm.files.pictures import decode, survey
+from homm.runs.tensors import digest
+
+LARGEST_VALUE = 1e30
+GREY_SIDE, COLOUR_SIDE, LEAST_SIDE = 32, 48, 16
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Inputs in order of class. Get one from `classes` or `images`."""
+
+    x: Tensor
+    """Bytes of shape (input, channel, side, side) for images, and float64 otherwise."""
+    names: tuple[Any, ...]
+    counts: Int[np.ndarray, " class"]
+    groups: Int[np.ndarray, " class"]
+    """Classes of one group are alike, as are the characters of one alphabet."""
+    columns: tuple[str, ...] = ()
+
+    @property
+    def starts(self) -> Int[np.ndarray, " class"]:
+        return np.cumsum(self.counts) - self.counts
+
+    @cached_property
+    def digest(self) -> str:
+        return digest({"x": self.x, "counts": torch.from_numpy(self.counts)})
+
+    def only(self, chosen: Sequence[int] | np.ndarray, first: Any = 0, counts: Any = None) -> Self:
+        """Some of the classes, and of each `counts` inputs from its `first` on."""
+        counts = self.counts[chosen] - first if counts is None else counts
+        offsets = np.repeat(self.starts[chosen] + first - (np.cumsum(counts) - counts), counts)
+        x = self.x[offsets + np.arange(len(offsets))]
+        return replace(self, x=x, names=tuple(self.names[i] for i in chosen), counts=counts, groups=self.groups[chosen])
+
+    def rotated(self) -> Self:
+        """Each class of images as four, a quarter turn apart."""
+        return replace(
+            self,
+            x=torch.cat([self.x.rot90(turns, (2, 3)) for turns in range(4)]),
+            names=tuple(f"{name}/rot{90 * turns:03}" for turns in range(4) for name in self.names),
+            counts=np.tile(self.counts, 4),
+            groups=np.concatenate([4 * self.groups + turns for turns in range(4)]),
+        )
+
+
+def classes(x: Any, labels: Any) -> Labelled:
+    """Rows of numbers, or arrays of any one shape, and the class of each."""
+    columns = tuple(map(str, x.columns)) if isinstance(x, pd.DataFrame) else ()
+    return _sorted(torch.from_numpy(numbers(x, "x")), labels, columns)
+
+
+def images(source: Any, labels: Any = None, *, size: int | None = None, colour: bool | None = None) -> Labelled:
+    """A folder or a zip in which a class is a folder; or paths, Pillow images or arrays, with their labels.
+
+    By default grey images become 32 pixels square, and colour images 48 unless they are smaller.
+    """
+    if size is not None and not (isinstance(size, int) and LEAST_SIDE <= size <= 1024):
+        raise InputError(f"The size must be a whole number of pixels from {LEAST_SIDE} to 1024; got {size!r}.")
+    with ExitStack() as stack:
+        items, labels = with_labels(source, labels, stack)
+        if size is None or colour is None:
+            side, coloured = survey(items)
+            colour = coloured if colour is None else colour
+            size = size or (min(max(side, LEAST_SIDE), COLOUR_SIDE) if colour else GREY_SIDE)
+        return _sorted(torch.from_numpy(decode(items, size, colour)), labels)
+
+
+def with_labels(source: Any, labels: Any, stack: ExitStack) -> tuple[list[Any], Any]:
+    """Images that can be decoded while `stack` is open, and their labels: those given, or their folders."""
+    if labels is not None:
+        items = listed(source, stack)
+        encode(labels, len(items))
+        return items, labels
+    if not isinstance(source, str | os.PathLike):
+        raise InputError("Give a label for each image, or else a folder or a zip in which each class is a folder.")
+    files = stack.enter_context(collection(source))
+    folders = labelled(files, source)
+    return [files[name] for name in folders], list(folders.values())
+
+
+def listed(source: Any, stack: ExitStack) -> list[Any]:
+    if isinstance(source, str | os.PathLike):
+        return list(stack.enter_context(collection(source)).values())
+    shape: Any = getattr(source, "shape", ())
+    if isinstance(source, Image.Image) or len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4):
+        return [source]
+    try:
+        return list(source)
+    except TypeError:
+        raise InputError(
+            f"Expected images: a folder, a zip, a list or an array; got {type(source).__name__}."
+        ) from None
+
+
+def numbers(values: Any, name: str) -> np.ndarray:
+    """A copy in float64, with a row for each input."""
+    try:
+        if np.iscomplexobj(values := values.detach().cpu().double() if isinstance(values, Tensor) else values):
+            raise TypeError("it is complex")
+        array: np.ndarray = np.array(np.ma.filled(np.ma.asarray(values, dtype=float), np.nan), order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of real numbers: {error}") from None
+    if not array.ndim:
+        raise InputError(f"{name} must have a row for each input; got the single number {array}.")
+    if not (usable := np.abs(array) <= LARGEST_VALUE).all():
+        place = tuple(np.argwhere(~usable)[0])
+        value = "NaN" if np.isnan(array[place]) else array[place]
+        raise InputError(f"{name} has {value} in row {place[0]}; values must be finite and within ±{LARGEST_VALUE:g}.")
+    return array[:, None] if array.ndim == 1 else array
+
+
+def encode(labels: Any, count: int) -> tuple[Int[np.ndarray, " input"], list[Any]]:
+    """Each label's position among the distinct labels, which are sorted if they can be."""
+    values = labels.tolist() if hasattr(labels, "tolist") else labels
+    if isinstance(values, str | pd.DataFrame) or not hasattr(values, "__len__"):
+        raise InputError(f"The labels must be a list, one for each input; got {type(labels).__name__}.")
+    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    if len(values) != count:
+        raise InputError(f"There are {count} inputs, but {len(values)} labels.")
+    for row, value in enumerate(values):
+        if not isinstance(value, str | int | float) or value != value:
+            raise InputError(f"Label {row} is {value!r}; a label must be text or a number.")
+    names = sorted(set(values), key=lambda name: (isinstance(name, str), name))
+    if len(names) < 2:
+        raise InputError(f"There must be at least two classes; got {names}.")
+    position = {name: index for index, name in enumerate(names)}
+    return np.array([position[value] for value in values]), names
+
+
+def _sorted(x: Tensor, labels: Any, columns: tuple[str, ...] = ()) -> Labelled:
+    codes, names = encode(labels, len(x))
+    _, groups = np.unique([str(name).rpartition("/")[0] for name in names], return_inverse=True)
+    return Labelled(x[np.argsort(codes, kind="stable")].contiguous(), tuple(names), np.bincount(codes), groups, columns)

@@ -1,0 +1,50 @@
+"""Meta-reinforcement learning on Bernoulli bandits (Duan et al. 2016)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from homm.domains import bandits
+from homm.experiments.benchmark import Benchmark
+from homm.experiments.runner import Outcome
+from homm.report.page import Section
+from homm.report.plots import panels, png
+from homm.standalone import train_policy
+
+PUBLISHED = {"rl2": {10: 6.7, 100: 78.7}, "snail": {100: 79.1}}
+CHUNK_BANDITS = 500
+
+
+@dataclass(frozen=True)
+class BanditExperiment(Benchmark):
+    title = "Bandits"
+    measure = "Total reward, as the sum of the pulled arms' means"
+    learner: str = "rl2"
+    episodes: int = 10_000
+
+    def published(self) -> Mapping[str, float]:
+        return {f"5 arms, {pulls} pulls": reward for pulls, reward in PUBLISHED.get(self.learner, {}).items()}
+
+    def run(self, seed: int) -> Outcome:
+        model, rng = train_policy(self.learner, seed, self.overrides, self.progress), self.test_rng()
+        policy, settings = model.learner, model.learner.settings
+        test, device = bandits.draw(self.episodes, settings.arms, settings.pulls, rng), next(policy.parameters()).device
+        parts = [policy.play(test[at : at + CHUNK_BANDITS].to(device)) for at in range(0, len(test), CHUNK_BANDITS)]
+        pulled = {self.label(): torch.cat(parts).cpu().numpy()}
+        pulled |= {name: bandits.play(strategy, test, rng) for name, strategy in bandits.STRATEGIES.items()}
+        means, cell = test.means.double().numpy(), f"{settings.arms} arms, {settings.pulls} pulls"
+        rewards = {name: np.take_along_axis(means, arms, axis=1) for name, arms in pulled.items()}
+        scores = {name: {cell: own.sum(-1)} for name, own in rewards.items()}
+
+        figure, (axis,) = panels(1, 1, (8.5, 3.8))
+        for name, own in rewards.items():
+            axis.plot(np.arange(settings.pulls) + 1, means.max(-1).mean() - own.mean(0), label=name)
+        axis.set(xlabel="pull", ylabel="regret of that pull", ylim=0)
+        figure.legend(loc="outside right upper", frameon=False)
+        picture = Section("Regret", "The best arm's mean less that of the arm pulled.", figure=png(figure))
+        results = self.scored(scores, model.record.seconds, lambda: policy.play(test[:1].to(device)))
+        return Outcome(results, model, self.protocol(game=cell), [picture])

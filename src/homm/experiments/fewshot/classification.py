@@ -1,0 +1,77 @@
+"""A benchmark of N-way K-shot classification: train on some classes, and score episodes of others."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from homm.domains.classes import Labelled
+from homm.errors import InputError
+from homm.experiments.benchmark import Benchmark
+from homm.experiments.runner import Outcome
+from homm.fewshot.network import BUILT_IN
+from homm.fewshot.scoring import accuracies, guesses
+from homm.fewshot.training import for_classes
+from homm.report.episodes import episodes_section
+from homm.runs.tensors import digest
+from homm.training.sampling import draw
+
+
+@dataclass(frozen=True)
+class Classification(Benchmark):
+    measure = "Accuracy in per cent"
+    shapes: ClassVar[tuple[tuple[int, int], ...]] = ((5, 1), (5, 5))
+    """(ways, shots)"""
+    queries: ClassVar[int] = 15
+    learner: str = "protonet"
+    data: str | None = None
+    backbone: str | None = None
+    start: str | None = None
+
+    @abstractmethod
+    def splits(self) -> tuple[Labelled, Labelled]:
+        """The classes to train on, and those to score."""
+
+    @property
+    def within_groups(self) -> bool:
+        return False
+
+    @property
+    def pretrained(self) -> bool:
+        return self.backbone not in (None, *BUILT_IN)
+
+    def label(self) -> str:
+        return super().label() + (f", {self.backbone}" if self.backbone not in (None, "conv4") else "")
+
+    def run(self, seed: int) -> Outcome:
+        train, test = self.splits()
+        if shared := sorted(set(train.names) & set(test.names)):
+            raise InputError(f"Class {shared[0]!r} is both trained on and scored. The splits must share no class.")
+        queries = max(1, min(self.queries, int(test.counts.min()) - max(shots for _, shots in self.shapes)))
+        episodes = {
+            shape: draw(test, self.episodes, *shape, queries, self.test_rng(*shape), self.within_groups)
+            for shape in self.shapes
+            if shape[0] <= len(test.names) or shape == self.shapes[0]
+        }
+        trainee = for_classes(train, self.learner, seed, self.backbone, self.start, self.overrides)
+        if trainee.before.data != train.digest:
+            raise InputError(f"{self.start} was trained on other classes, which may include those that are scored.")
+        model = trainee.train(self.progress)
+
+        features, most = model.embed(test.x), model.learner.most_ways or len(test.names)
+        if most < self.shapes[0][0]:
+            raise InputError(f"The model tells {most} classes apart, and the episodes have {self.shapes[0][0]}.")
+        guessed = {shape: guesses(model.learner, features, own) for shape, own in episodes.items() if shape[0] <= most}
+        scores = {f"{n}-way {k}-shot": accuracies(own, episodes[n, k]) for (n, k), own in guessed.items()}
+        first = episodes[self.shapes[0]]
+        x, y = test.x[first.examples.x[0]], first.examples.y[0].argmax(-1).numpy()
+        probes = test.x[first.probes.x[0, ::queries]]
+        results = self.scored({self.label(): scores}, model.record.seconds, lambda: model.adapt(x, y).predict(probes))
+        protocol = self.protocol(
+            # The first channel alone, since a pretrained backbone is given grey images three times over.
+            images=digest({"train": train.x[:, 0], "test": test.x[:, 0]})[:16],
+            within_groups=self.within_groups,
+            transductive=bool(self.overrides.get("transductive")),
+        )
+        return Outcome(results, model, protocol, [episodes_section(test, first, guessed[self.shapes[0]])])

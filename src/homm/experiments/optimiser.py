@@ -1,0 +1,71 @@
+"""The learned optimiser beside Adam and SGD (Andrychowicz et al. 2016)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from homm.domains.problems import FAMILIES
+from homm.episodes import Problems
+from homm.experiments.benchmark import Benchmark
+from homm.experiments.runner import Outcome
+from homm.report.page import Section
+from homm.report.plots import panels, png
+from homm.standalone import OPTIMISER, train_optimiser
+
+RATES = 10 ** np.arange(-3, 1.6, 0.125)
+RIVALS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "Adam": torch.optim.Adam,
+    "SGD": torch.optim.SGD,
+    "SGD with momentum": partial(torch.optim.SGD, momentum=0.9),
+}
+
+
+@dataclass(frozen=True)
+class OptimiserExperiment(Benchmark):
+    title = "Learned optimiser"
+    measure = "Final loss, with each rival at the rate that is best on these very problems"
+    learner: str = OPTIMISER
+    episodes: int = 200
+
+    def run(self, seed: int) -> Outcome:
+        model = train_optimiser(seed, self.overrides, self.progress)
+        family, steps = model.learner.settings.problems, model.learner.settings.horizon
+        test = FAMILIES[family].draw(self.episodes, self.test_rng())
+        curves = {self.label(): descend(test, model.optimiser, steps, steps)}
+        for name, rival in RIVALS.items():
+            ends = [descend(test, partial(rival, lr=rate), steps, 1).mean() for rate in RATES]
+            curves[name] = descend(test, partial(rival, lr=RATES[np.nanargmin(ends)]), steps, steps)
+        cell = f"{family}, {steps} steps"
+
+        figure, (axis,) = panels(1, 1, (8.5, 3.8))
+        for name, own in curves.items():
+            axis.plot(np.arange(steps) + 1, own.mean(-1), label=name)
+        axis.set(xlabel="step", ylabel="mean loss", yscale="log")
+        figure.legend(loc="outside right upper", frameon=False)
+        return Outcome(
+            self.scored({name: {cell: own[-1]} for name, own in curves.items()}, model.record.seconds),
+            model,
+            self.protocol(problems=cell),
+            [Section("Descent", "The loss on all of each problem's data.", figure=png(figure))],
+        )
+
+
+def descend(
+    problems: Problems, make: Callable[..., torch.optim.Optimizer], steps: int, kept: int
+) -> Float[np.ndarray, "kept problem"]:
+    """The losses after each of the last steps. These optimisers treat weights apart, so one serves all problems."""
+    weights = problems.start.clone().requires_grad_()
+    optimiser, losses = make([weights]), []
+    for step in range(steps):
+        optimiser.zero_grad()
+        problems.loss(weights, step).sum().backward()
+        optimiser.step()
+        if step >= steps - kept:
+            losses.append(problems.loss(weights.detach()))
+    return torch.stack(losses).double().numpy()

@@ -1,0 +1,106 @@
+"""A few-shot learner with the scaling of its inputs and targets, and the plan that it is built from."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from homm.backbones.conv4 import Conv4
+from homm.backbones.dense import Dense
+from homm.backbones.encoder import Encoder
+from homm.backbones.pretrained import pretrained
+from homm.backbones.resnet12 import ResNet12
+from homm.backbones.resnet6 import ResNet6
+from homm.episodes import Signature
+from homm.errors import InputError
+from homm.learners.fewshot import FewShot, Goal, Recipe
+from homm.learners.names import learner_class
+from homm.networks import Columns, Standardise, seeded
+
+OWN = "own"
+CONVOLUTIONAL = ("conv4", "conv4-strided", "resnet6", "resnet12")
+BUILT_IN = (*CONVOLUTIONAL, "dense")
+
+
+@dataclass(frozen=True)
+class Form:
+    """What one input is."""
+
+    shape: tuple[int, ...]
+    images: bool = False
+    columns: tuple[str, ...] = ()
+    """The names of a data frame's columns."""
+    categories: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything but the weights."""
+
+    learner: str
+    backbone: str
+    """A built-in one, a pretrained one, or `OWN` for a module of the user's."""
+    revision: str | None
+    form: Form
+    goal: Goal
+    settings: Recipe
+    seed: int
+
+    @property
+    def pretrained(self) -> bool:
+        return self.backbone not in (*BUILT_IN, OWN)
+
+
+class Scaling(nn.Module):
+    """Standardises inputs and targets, by statistics of the training data."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.plan, form = plan, plan.form
+        self.targets = Standardise(plan.goal.size)
+        self.columns = Columns(Signature(form.shape[0 if form.images else -1], categories=form.categories))
+
+    def measure(self, x: Tensor) -> None:
+        if not self.plan.pretrained:
+            self.columns.standardise.measure(x.movedim(1, -1) if self.plan.form.images else x)
+
+    def forward(self, x: Tensor) -> Float[Tensor, "input ..."]:
+        if self.plan.pretrained:
+            return x
+        if not self.plan.form.images:
+            return self.columns(x)
+        by = self.columns.standardise
+        return (x - by.mean.float()[:, None, None]) / by.scale.float()[:, None, None]
+
+
+class FewShotNetwork(nn.Module):
+    def __init__(self, plan: Plan, backbone: nn.Module | None = None) -> None:
+        super().__init__()
+        self.plan, self.scaling = plan, Scaling(plan)
+        blank = torch.zeros(1, *plan.form.shape, dtype=torch.uint8 if plan.form.images else torch.float64)
+        shape = tuple(self.scaling(self.frozen_features(blank, blank.device)).shape[1:])
+        with seeded(plan.seed):
+            encoder = Encoder(_backbone(plan, shape, backbone), shape, plan.settings.normalise)
+            self.learner: FewShot[Any] = learner_class(plan.learner)(encoder, plan.goal, plan.settings)
+
+    def frozen_features(self, x: Tensor, device: torch.device) -> Tensor:
+        """A pretrained backbone's features, which stand in for the images from here on; otherwise `x`."""
+        return pretrained(self.plan.backbone, self.plan.revision)(x, device) if self.plan.pretrained else x
+
+
+def _backbone(plan: Plan, shape: tuple[int, ...], own: nn.Module | None) -> nn.Module:
+    name, width = plan.backbone, plan.settings.width
+    if own is not None:
+        return deepcopy(own).cpu()  # training leaves the user's module as it was
+    if name in CONVOLUTIONAL and not plan.form.images:
+        raise InputError(f"The {name} backbone is for images. Load them with homm.images, or use backbone='dense'.")
+    if name in ("resnet6", "resnet12"):
+        return (ResNet6 if name == "resnet6" else ResNet12)(shape[0], width)
+    if name in CONVOLUTIONAL:
+        return Conv4(shape[0], width, strided=name == "conv4-strided")
+    return Dense(torch.Size(shape).numel(), width) if name == "dense" else nn.Identity()

@@ -1,0 +1,1 @@
+"""Classifying folders of images from a few examples."""

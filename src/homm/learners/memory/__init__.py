@@ -1,0 +1,1 @@
+"""Model-based learners: a network reads the examples, and remembers them."""

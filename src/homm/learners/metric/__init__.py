@@ -1,0 +1,1 @@
+"""Metric-based learners: a query is compared with the examples."""

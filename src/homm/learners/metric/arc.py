@@ -1,0 +1,72 @@
+"""Attentive recurrent comparators (Shyam, Gupta & Dukkipati 2017), in their convolutional form.
+
+An LSTM looks at a query's maps and an example's in turn, each time through a grid of Cauchy kernels that
+it places itself, and its last state says how alike the two are. This is the paper's naive ARC: pairs are
+compared apart, with no LSTM across them. A glimpse is reduced to each channel's largest value, and that
+of the example enters with its sign reversed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from homm.episodes import Rows
+from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State, balanced
+from homm.networks import mlp
+
+Maps = Float[Tensor, "pair place channel"]
+
+
+@dataclass(frozen=True)
+class ArcRecipe(Recipe):
+    glimpses: int = 2
+    grid: int = 2
+    hidden: int = 96
+
+
+class Arc(FewShot[ArcRecipe]):
+    defaults = ArcRecipe(steps=2500, shots=1, queries=1, tasks_per_step=16, inputs_per_step=160, learning_rate=4e-3)
+
+    def build(self) -> None:
+        channels, hidden = self.encoder.map_shape[0], self.settings.hidden
+        self.controller = nn.LSTMCell(channels, hidden)
+        self.window = nn.Linear(hidden, 3)
+        nn.init.zeros_(self.window.bias)
+        self.similarity = mlp([2 * hidden, 2 * hidden, 1], "leaky_relu")
+
+    def embed(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input place channel"]:
+        return self.encoder.maps(x).flatten(2).mT
+
+    def adapt(self, examples: Rows) -> State:
+        return {"maps": examples.x, "labels": balanced(examples.y)}
+
+    def answer(self, state: State, queries: Features) -> Outputs:
+        pairs = torch.broadcast_tensors(queries.unsqueeze(2), state["maps"].unsqueeze(1))
+        query, example = (side.flatten(0, 2) for side in pairs)
+        hidden = cell = query.new_zeros(len(query), self.settings.hidden)
+        for _ in range(self.settings.glimpses):
+            for sign, maps in ((1, query), (-1, example)):
+                hidden, cell = self.controller(sign * self.glimpse(maps, hidden), (hidden, cell))
+        return self.similarity(torch.cat([hidden, cell], -1)).view(pairs[0].shape[:3]) @ state["labels"]
+
+    def glimpse(self, maps: Maps, hidden: Float[Tensor, "pair hidden"]) -> Float[Tensor, "pair channel"]:
+        down, across, zoom = self.window(hidden).tanh().unbind(-1)
+        _, height, width = self.encoder.map_shape
+        rows, columns = self._kernels(down, zoom, height), self._kernels(across, zoom, width)
+        bank = (rows[:, :, None, :, None] * columns[:, None, :, None, :]).flatten(3).flatten(1, 2)
+        return (bank @ maps).max(dim=1).values
+
+    def _kernels(
+        self, centre: Float[Tensor, " pair"], zoom: Float[Tensor, " pair"], size: int
+    ) -> Float[Tensor, "pair grid place"]:
+        grid = self.settings.grid
+        stride = size / grid * (1 - zoom.abs())
+        offsets = torch.arange(grid, device=zoom.device) - (grid - 1) / 2
+        centres = ((size - 1) * (centre + 1) / 2).unsqueeze(-1) + stride.unsqueeze(-1) * offsets
+        reach = (size / grid / 8 * torch.exp(1 - 2 * zoom.abs()))[:, None, None]
+        kernels = 1 / (1 + ((torch.arange(size, device=zoom.device) - centres.unsqueeze(-1)) / reach).square())
+        return kernels / kernels.sum(-1, keepdim=True)

@@ -1,0 +1,71 @@
+"""Relation networks (Sung et al. 2018): a learned module scores a query's maps beside a class's.
+
+The naive module has two convolutions and two dense layers; the deeper one has two residual blocks in
+place of the second convolution. Scores are trained by squared error, as in the paper. Unlike the paper's,
+a class's maps are averaged, so that any number of examples works, and the module has no batch norm.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn import functional
+
+from homm.episodes import Rows
+from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State, prototypes
+
+
+@dataclass(frozen=True)
+class RelationRecipe(Recipe):
+    deeper: bool = False
+    filters: int = 256
+
+
+class Relation(FewShot[RelationRecipe]):
+    defaults = RelationRecipe(steps=2500, ways=10, tasks_per_step=12)
+
+    def build(self) -> None:
+        (channels, *sides), filters = self.encoder.shape, self.settings.filters
+        self.pools = min(sides) > 1
+        # One convolution over the two maps joined is a sum of two, and each of those is done once. They
+        # start opposed, so that the module begins as a function of the difference.
+        self.of_class, self.of_query = (_convolution(channels, filters, min(sides)) for _ in range(2))
+        self.of_query.load_state_dict({name: -weight for name, weight in self.of_class.state_dict().items()})
+        sides = [(side + 1) // 2 for side in sides]
+        count = 4 if self.settings.deeper else 1
+        self.narrow = nn.Conv2d(filters, filters // 4, 1)
+        self.layers = nn.ModuleList(_convolution(filters // 4, filters // 4, min(sides)) for _ in range(count))
+        size = filters // 4 * ((sides[0] + 1) // 2) * ((sides[1] + 1) // 2)
+        self.score = nn.Sequential(nn.Flatten(), nn.Linear(size, 32), nn.ReLU(), nn.Linear(32, 1))
+
+    def adapt(self, examples: Rows) -> State:
+        return {"classes": self._half(self.of_class, prototypes(examples))}
+
+    def answer(self, state: State, queries: Features) -> Outputs:
+        pairs = self._half(self.of_query, queries).unsqueeze(2) + state["classes"].unsqueeze(1)
+        maps = self.narrow(self._pooled(pairs.flatten(0, 2)).relu())
+        if self.settings.deeper:
+            for first, second in zip(self.layers[::2], self.layers[1::2], strict=True):
+                maps = maps + second(first(maps).relu())
+        else:
+            maps = self.layers[0](maps)
+        return self.score(functional.leaky_relu(self._pooled(maps), 0.1)).view(pairs.shape[:3])
+
+    def errors(self, outputs: Outputs, y: Outputs) -> Float[Tensor, "task row"]:
+        return (outputs.sigmoid() - y).square().sum(-1)
+
+    def _half(self, convolution: nn.Module, features: Features) -> Float[Tensor, "task row filter height width"]:
+        return convolution(features.reshape(-1, *self.encoder.shape)).unflatten(0, features.shape[:2])
+
+    def _pooled(self, maps: Float[Tensor, "pair filter height width"]) -> Float[Tensor, "pair filter ..."]:
+        if not self.pools:
+            return maps
+        return functional.max_pool2d(maps.contiguous(memory_format=torch.channels_last), 2, ceil_mode=True)
+
+
+def _convolution(channels: int, filters: int, side: int) -> nn.Conv2d:
+    """3×3, which on maps of one pixel is 1×1."""
+    return nn.Conv2d(channels, filters, 3, padding=1) if side > 1 else nn.Conv2d(channels, filters, 1)

@@ -1,0 +1,39 @@
+"""Siamese networks (Koch, Zemel & Salakhutdinov 2015): a weighted L1 distance says whether two inputs match.
+
+It is trained on pairs alone. A class's score is the mean of its examples' log odds.
+"""
+
+from __future__ import annotations
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn import functional
+
+from homm.episodes import Episodes, Rows
+from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State, balanced
+
+
+class Siamese(FewShot[Recipe]):
+    defaults = Recipe(steps=600, shots=1, learning_rate=1e-2, backbone_share=0.02)
+
+    def build(self) -> None:
+        size = self.encoder.size
+        self.log_weights = nn.Parameter(torch.full((size,), 2 / size**0.5).log())
+        self.threshold = nn.Parameter(torch.tensor(12.0))
+
+    def same(self, examples: Features, queries: Features) -> Float[Tensor, "task query example"]:
+        """The log odds that two inputs are of one class."""
+        weights = self.log_weights.exp()
+        return self.threshold - torch.cdist(queries * weights, examples * weights, p=1)
+
+    def adapt(self, examples: Rows) -> State:
+        return {"examples": examples.x, "labels": balanced(examples.y)}
+
+    def answer(self, state: State, queries: Features) -> Outputs:
+        return self.same(state["examples"], queries) @ state["labels"]
+
+    def task_losses(self, episodes: Episodes) -> Float[Tensor, " task"]:
+        examples, probes = episodes.examples, episodes.probes
+        odds, truth = self.same(examples.x, probes.x), probes.y @ examples.y.mT
+        return functional.binary_cross_entropy_with_logits(odds, truth, reduction="none").mean(dim=(1, 2))

@@ -1,0 +1,1 @@
+"""Optimisation-based learners: the examples change some weights."""

@@ -1,0 +1,1 @@
+"""Meta-reinforcement learning: a policy whose memory learns each new problem."""

@@ -1,0 +1,41 @@
+"""Runs one job for each seed, through joblib, so that its Dask and Ray back ends serve a cluster."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import TypeVar
+
+from joblib import Parallel, delayed
+
+from homm import processes
+from homm.errors import InputError
+from homm.training.workplace import Workplace, deferred_stop, working, workplace
+
+Result = TypeVar("Result")
+# PyTorch's random state belongs to the process, so the threads of a Dask worker must take turns.
+_TURN = threading.Lock()
+
+
+def each_seed(job: Callable[[int], Result], seeds: Sequence[int], jobs: int) -> list[Result]:
+    if jobs > 1 and processes.joined():
+        raise InputError("Under torchrun the processes share each seed's training, so --jobs must be 1.")
+    place, parallel = workplace(), min(jobs, len(seeds)) > 1
+    # Ctrl-C reaches the workers too. They are given time to save, and no further seed is begun.
+    with deferred_stop(parallel) as stop_asked:
+        calls = (delayed(_run)(job, seed, place, parallel) for seed in seeds if not stop_asked())
+        results = Parallel(jobs if parallel else 1, pre_dispatch="n_jobs", batch_size=1)(calls)
+    if None in results:
+        raise KeyboardInterrupt
+    return results
+
+
+def _run(job: Callable[[int], Result], seed: int, place: Workplace, parallel: bool) -> Result | None:
+    try:
+        with _TURN if parallel else nullcontext(), working(place, label=f"seed-{seed}", trained=0):
+            return job(seed)
+    except KeyboardInterrupt:
+        if not parallel:
+            raise
+        return None
