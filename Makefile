@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs install-check
 
 demo: .venv/installed
 	$(BIN)/homm reproduce polynomials
@@ -13,6 +13,13 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/mkdocs build
+
+install-check: .venv/installed
+	.ci/install-check wheel
 
 .venv/installed: pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "homm needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -4,7 +4,6 @@ HOMM_DATA=FOLDER python benchmarks/table_speed.py
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from harness import succeed
 
 import homm
 
@@ -26,12 +26,8 @@ TABLES = {
 
 
 def timed(label, *arguments):
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "homm", "table", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{label} failed")
-    print(f"{label}: {time.perf_counter() - started:.1f} s, {usage.ru_maxrss / 2**20:.2f} GB", flush=True)
+    done = succeed("-m", "homm", "table", *arguments)
+    print(f"{label}: {done.seconds:.1f} s, {done.gigabytes:.2f} GB", flush=True)
 
 
 rng = np.random.default_rng(0)

@@ -8,6 +8,7 @@ from glyphs import SMALL, VARIANTS, training_glyphs
 from hypothesis import settings
 
 import homm
+from homm.backbones.pretrained import pretrained
 from homm.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -18,7 +19,18 @@ settings.load_profile("seeded")
 def data():
     if "HOMM_DATA" not in os.environ:
         pytest.skip("HOMM_DATA does not name the folder of reference data")
-    return Path(os.environ["HOMM_DATA"])
+    return Path(os.environ["HOMM_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def dinov2():
+    """With HOMM_DATA set nothing may be skipped, so a model that cannot be fetched is then a failure."""
+    try:
+        pretrained("facebook/dinov2-small")
+    except homm.HommError as error:
+        if "HOMM_DATA" in os.environ:
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture

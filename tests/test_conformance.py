@@ -113,6 +113,11 @@ def test_a_small_class_is_not_swamped_by_a_large_one(learner, variant):
     assert learner.learner.ordered or guesses.mean() > 0.8
 
 
+def test_many_examples_listed_class_by_class(learner, variant):
+    x, y, queries, truth = episode(8, ways=4, shots=25, queries=10)
+    assert np.mean(learner.adapt(x, y).predict(queries) == truth) > (0.25 if variant == "lstm" else 0.9)
+
+
 def test_more_classes_than_it_was_trained_on_work_or_are_refused(learner):
     x, y, queries, truth = episode(5, ways=12)
     if learner.learner.most_ways is None:

@@ -1,48 +1,120 @@
+"""Runs every snippet in the README and the docs, in the order of its page."""
+
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
+from glyphs import accuracy, training_glyphs, write_glyphs
 
 import homm
+from homm.experiments import optimiser
+from homm.fewshot import network, training
+from homm.learners.base import Stage
 
 ROOT = Path(__file__).parent.parent
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+AT_FULL_LENGTH = ("docs/new-domain.md", "docs/tables.md")
+RUN_BY_CI = ("make ", "pip install")
 
 
-def python_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), flags=re.DOTALL))
+def blocks(page):
+    return re.findall(
+        r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE
+    )
 
 
-def test_the_tutorial(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(python_of("docs/new-domain.md"), names)
-    model, x = homm.load("runs/waves"), names["x"]
+def users_files(text, request):
+    """What a page takes its reader to have."""
+    for folder, classes in (
+        ("examples", 3),
+        ("unsorted", 2),
+        ("drawings", 16),
+        ("cifar-fs/train", 6),
+        ("cifar-fs/test", 6),
+    ):
+        if folder.split("/")[0] in text:
+            write_glyphs(Path(folder), classes, 7 if "/" in folder else 2, name=Path(folder).name + " {}")
+    for part, alphabet in (("background", "Greek"), ("evaluation", "Keble")) if "--data omniglot" in text else ():
+        write_glyphs(Path(f"omniglot/images_{part}"), 5, 6, name=alphabet + "/character{}")
+    if 'load("runs/polynomials")' in text:
+        request.getfixturevalue("model").save("runs/polynomials")
+    if "dinov2" in text:
+        request.getfixturevalue("dinov2")
+    if "paper_polynomials.csv" in text:
+        Path("paper_polynomials.csv").symlink_to(request.getfixturevalue("data") / "reference/paper_polynomials.csv")
+    if "visits.csv" in text:
+        homm.sample_table(12).query("season == 'summer'").to_csv("visits.csv", index=False)
+
+
+@pytest.fixture
+def follow(command, tmp_path, monkeypatch, request):
+    """Runs a page, and gives the names that its Python defined."""
+
+    def run_command(line):
+        # tests/test_scaling_out.py covers torchrun itself.
+        words = shlex.split(re.sub(r"^torchrun .* -m ", "", re.sub(r"--seeds \d+", "--seeds 1", line)), comments=True)
+        assert words[0] == "homm", line
+        few = words[1] == "reproduce" and words[2] not in ("polynomials", "cards")
+        code, printed = command(*words[1:], *["--episodes", 10] * few)
+        assert code == 0, f"{line}\n{printed}"
+
+    def run(page):
+        monkeypatch.chdir(tmp_path)
+        users_files("".join(text for _, text in blocks(page)), request)
+        if page not in AT_FULL_LENGTH:
+            build = Stage.__init__
+            monkeypatch.setattr(
+                Stage, "__init__", lambda own, name, steps, *a, **k: build(own, name, min(steps, 2), *a, **k)
+            )
+            monkeypatch.setattr(optimiser, "RATES", [0.1])
+        names = {}
+        for language, text in blocks(page):
+            if language == "python":
+                exec(text, names)
+            elif language == "toml":
+                Path(text.split()[1]).write_text(text)
+            else:
+                for line in text.splitlines():
+                    if not line.startswith(RUN_BY_CI):
+                        run_command(line)
+        return names
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page not in (*AT_FULL_LENGTH, "docs/contributing.md") and blocks(page)]
+)
+def test_a_pages_snippets_run(page, follow):
+    follow(page)
+    assert list(Path().glob("runs/*/settings.json"))
+
+
+def test_the_tutorial(follow):
+    x, model = follow("docs/new-domain.md")["x"], homm.load("runs/waves")
     waves = model.adapt_many((x, amplitude * np.sin(x + 1)) for amplitude in (0.8, 3))
     assert model.classify(waves, "is loud").tolist() == [False, True]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/using-a-model.md"])
-def test_snippets_on_a_trained_model(page, model, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    model.save("runs/polynomials")
-    names = {}
-    exec(python_of(page), names)
-    assert isinstance(names["task"], homm.Task)
-
-
-def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
-
-
-def test_the_table_walk_through(command, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (lines,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tables.md").read_text(encoding="utf-8"), flags=re.DOTALL)
-    assert [command(*line.split()[1:])[0] for line in lines.splitlines()] == [0, 0, 0, 0]
+def test_the_table_walk_through(follow):
+    answers = follow("docs/tables.md")["answers"]
     assert "Synthetic shop" in Path("holes.csv").read_text(encoding="utf-8")
-    names = {}
-    exec(python_of("docs/tables.md"), names)
-    answers = names["answers"]
     assert len(answers) and (answers.prediction - answers.visitors).abs().mean() < 4
+
+
+def test_the_contributors_learner(backbone_run, follow, monkeypatch):
+    nearest = follow("docs/contributing.md")["Nearest"]
+    for module in (network, training):
+        monkeypatch.setattr(module, "learner_class", lambda name: nearest)
+    assert accuracy(homm.train(training_glyphs(), "nearest", start=backbone_run)) > 0.9
+
+
+def test_the_readmes_links_lead_somewhere():
+    for target in re.findall(r"\]\((?!http)([^)#]+)", (ROOT / "README.md").read_text(encoding="utf-8")):
+        assert (ROOT / target).exists()
+
+
+def test_the_reference_lists_every_public_name():
+    assert set(re.findall(r"::: homm\.(\w+)", (ROOT / "docs/reference.md").read_text())) == set(homm.__all__)

@@ -121,8 +121,7 @@ def test_what_is_scored_is_never_trained_on(classes, each, tmp_path, monkeypatch
     assert scored and not trained & scored and len(trained | scored) == classes * each
 
 
-def test_three_photos_a_class_and_a_pretrained_backbone(command, data, tmp_path, monkeypatch):
-    pytest.importorskip("transformers")
+def test_three_photos_a_class_and_a_pretrained_backbone(command, data, dinov2, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with zipfile.ZipFile(data / "cifar_fs_small/val.zip") as archive:
         for name in ("beaver", "motorcycle", "television"):

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from glyphs import accuracy, episode
+from glyphs import accuracy, episode, training_glyphs
 
 import homm
 from homm.domains import bandits
@@ -38,6 +38,17 @@ def test_prototypes_are_means_and_the_nearest_wins(trained):
     logits = model.learner.answer(model.learner.adapt(examples), queries)[0]
     expected = (-model.learner.prototype_log_scale.exp() * distances).softmax(-1)
     torch.testing.assert_close(logits.softmax(-1), expected, atol=1e-4, rtol=0)
+
+
+def test_in_all_orientations_turning_every_image_changes_nothing(backbone_run, trained):
+    x, y, queries, _ = episode(0)
+    for every, model in enumerate(
+        [trained("protonet"), homm.train(training_glyphs(), "protonet", start=backbone_run, all_orientations=True)]
+    ):
+        upright, turned = (
+            model.adapt(np.rot90(x, k, (1, 2)), y).predict_proba(np.rot90(queries, k, (1, 2))) for k in (0, 1)
+        )
+        assert np.allclose(np.log(upright), np.log(turned), atol=1e-3) == bool(every)
 
 
 def test_full_context_embeds_an_example_in_the_light_of_the_others(trained):

@@ -134,7 +134,8 @@ def test_a_full_disk_costs_neither_the_old_run_nor_the_checkpoint(failing_write,
     assert train(out=run, resume=True).fingerprint == expected == fingerprint(run)
 
 
-def test_two_runs_cannot_share_a_folder(tmp_path, model):
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    model = TRAININGS["default"]()
     with new_run(tmp_path / "run") as folder:
         model.write(folder)
         for options in ({}, {"overwrite": True}, {"resume": True}):
@@ -160,12 +161,22 @@ def steps_saved(run):
 
 def train_saving_every_step(run):
     os.environ["HOMM_CHECKPOINT_SECONDS"] = "0"
-    homm.train(homm.Polynomials(6), preset="compact", steps=300, out=run, resume=True, progress=False)
+    homm.train(
+        homm.Polynomials(6),
+        preset="compact",
+        steps=300,
+        tasks_per_step=4,
+        mappings_per_step=2,
+        task_width=8,
+        out=run,
+        resume=True,
+        progress=False,
+    )
 
 
 def test_twenty_kills_lose_nothing_beyond_the_last_checkpoint(tmp_path):
     context, run, rng = multiprocessing.get_context("forkserver"), tmp_path / "run", np.random.default_rng(0)
-    context.set_forkserver_preload(["homm.api.train", "homm.fewshot.training", "torch._dynamo", "pytest"])
+    context.set_forkserver_preload(["homm.api.train", "homm.fewshot.training", "torch._dynamo", "pytest", "hypothesis"])
     during_a_save = 0
     for kill in range(20):
         before, parts = steps_saved(run), set(run.glob("unfinished/.checkpoint*"))

@@ -59,7 +59,8 @@ def test_a_mistake_in_the_file_is_named(old, new, message, command):
     [
         "reproduce bandits --learner snail --pulls 4 --episodes 5 --seed 2 --set steps=3",
         "images fit glyphs --rotations --learner matching --size 16 --set backbone_steps=2 --set steps=2",
-        "table fit shops.csv --entity shop --condition day --condition season --input hour --target visitors --set steps=3",
+        "table fit shops.csv --entity shop --condition day --condition season --input hour --target visitors"
+        " --set steps=3",
     ],
 )
 def test_a_runs_saved_settings_rerun_it_from_anywhere(arguments, command, tmp_path, monkeypatch):

@@ -18,15 +18,18 @@ if TYPE_CHECKING:
     from homm.episodes import Signature as Signature
     from homm.errors import HommError as HommError
     from homm.fewshot.model import FewShotModel as FewShotModel
-    from homm.fewshot.model import FewShotTask as FewShotTask
+    from homm.fewshot.tasks import FewShotTask as FewShotTask
+    from homm.fewshot.tasks import FewShotTasks as FewShotTasks
     from homm.folders.fitting import fit_images as fit_images
     from homm.front import load as load
     from homm.front import train as train
+    from homm.standalone import OptimiserModel as OptimiserModel
+    from homm.standalone import PolicyModel as PolicyModel
     from homm.tables.fitting import fit_table as fit_table
     from homm.tables.model import TableModel as TableModel
     from homm.tables.sample import sample_table as sample_table
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names are imported on first use, so that `homm --help` does not wait for PyTorch.
 _HOMES = {
@@ -36,7 +39,10 @@ _HOMES = {
     "images": "domains.classes",
     "fit_images": "folders.fitting",
     "FewShotModel": "fewshot.model",
-    "FewShotTask": "fewshot.model",
+    "FewShotTask": "fewshot.tasks",
+    "FewShotTasks": "fewshot.tasks",
+    "PolicyModel": "standalone",
+    "OptimiserModel": "standalone",
     "Sinusoids": "domains.sinusoids",
     "fit_table": "tables.fitting",
     "sample_table": "tables.sample",

@@ -27,7 +27,7 @@ from homm.training.workplace import default_device
 
 POLICIES: dict[str, type[Rl2 | SnailPolicy]] = {"rl2": Rl2, "snail": SnailPolicy}
 OPTIMISER = "optimiser"
-FOR_QUADRATICS = {"tasks_per_step": 64, "steps": 800}
+FOR_QUADRATICS = {"tasks_per_step": 32}
 Trained = TypeVar("Trained", Policy, LearnedOptimiser)
 
 

@@ -11,10 +11,10 @@ from jaxtyping import Float, Int
 
 from homm.episodes import Rows, Signature
 from homm.errors import InputError
+from homm.reals import reals
 
 Matrix = Float[np.ndarray, "row column"]
 MOST_EXAMPLES = 1_000_000
-LARGEST_VALUE = 1e30
 CHUNK_ROWS = 8192  # small enough to stay in the processor's cache
 
 
@@ -80,26 +80,11 @@ def chunks(
 
 
 def _matrix(values: Any, columns: int, name: str) -> Matrix:
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu().double()
-    try:
-        if np.iscomplexobj(values):
-            raise TypeError("it is complex")
-        array = (
-            np.ma.filled(values.astype(float), np.nan)
-            if isinstance(values, np.ma.MaskedArray)
-            else np.asarray(values, dtype=float)
-        )
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a rectangular array of real numbers: {error}") from None
+    array = reals(values, name)
     if array.ndim == 1 and (columns == 1 or not array.size):
         array = array.reshape(-1, columns)
     if array.ndim != 2 or array.shape[1] != columns:
         raise InputError(f"{name} must have shape {'(n,)' if columns == 1 else f'(n, {columns})'}; got {array.shape}.")
-    if not (usable := np.abs(array) <= LARGEST_VALUE).all():
-        row, column = np.argwhere(~usable)[0]
-        value = "NaN" if np.isnan(array[row, column]) else array[row, column]
-        raise InputError(f"{name} has {value} in row {row}; values must be finite and within ±{LARGEST_VALUE:g}.")
     return array
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 
 class Dense(nn.Module):
-    def __init__(self, inputs: int, width: int, depth: int = 2) -> None:
+    def __init__(self, inputs: int, width: int, depth: int) -> None:
         super().__init__()
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([inputs, *[width] * depth]))
 

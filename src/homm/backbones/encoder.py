@@ -30,7 +30,7 @@ class Encoder(nn.Module):
         if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != 2:
             got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
             raise InputError(f"The backbone must give a tensor of shape (2, features) for 2 inputs; got {got}.")
-        self.input_size, self.size = sample[0].numel(), features[0].numel()
+        self.input_shape, self.size = sample.shape[1:], features[0].numel()
         self.shape = tuple(features.shape[1:]) if features.ndim == 4 else (self.size, 1, 1)
         """The features as maps: (channel, height, width)."""
         with torch.no_grad():
@@ -40,7 +40,7 @@ class Encoder(nn.Module):
 
     def forward(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input feature"]:
         with self._precision(x):
-            features = processes.shared(lambda part: self.backbone(part).flatten(1).float(), x)
+            features = processes.shared(lambda part: self.backbone(part).flatten(1).to(x.dtype), x)
         return self.finish(features)
 
     def finish(self, features: Float[Tensor, "input feature"]) -> Float[Tensor, "input feature"]:
@@ -49,7 +49,7 @@ class Encoder(nn.Module):
     def maps(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input channel height width"]:
         """The last maps before pooling, where the backbone has a `maps` method; otherwise its output."""
         with self._precision(x):
-            return processes.shared(lambda part: self._maps(part).float(), x)
+            return processes.shared(lambda part: self._maps(part).to(x.dtype), x)
 
     def _maps(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input channel height width"]:
         maps = getattr(self.backbone, "maps", None)

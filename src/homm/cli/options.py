@@ -34,6 +34,7 @@ Backbone = Annotated[
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default, CUDA if there is one.")]
 Start = Annotated[Path | None, typer.Option(metavar="DIR", help="A run whose trained backbone to start from.")]
 SETTINGS_TABLE = "set"
+PARAMETER_NAMES = ("progress", "preset", "learner", "domain", "table")
 HOW_IT_RUNS = ("out", "jobs", "cluster")
 """Options that do not decide the result, and so are not saved with it."""
 
@@ -99,7 +100,7 @@ def _common(
     tensorboard: Annotated[Path | None, typer.Option(metavar="DIR", help="Log the losses there.")] = None,
 ) -> Job:
     settings = context.meta.get(SETTINGS_TABLE, {}) | dict(map(_parsed, changes or []))
-    if taken := [name for name in settings if name in context.params or name in ("progress", "preset", "learner")]:
+    if taken := [name for name in settings if name in context.params or name in PARAMETER_NAMES]:
         raise InputError(f"Unknown setting {taken[0]!r}: that is an option's name.")
     command = {"name": context.command_path.split()[1:], "options": {"seed": seed, SETTINGS_TABLE: settings}}
     options = {"overwrite": overwrite, "resume": resume, "device": device, "tensorboard": tensorboard}

@@ -19,9 +19,9 @@ from torch import Tensor
 from homm.errors import InputError
 from homm.files.collections import collection, labelled
 from homm.files.pictures import decode, survey
+from homm.reals import rows_of
 from homm.runs.tensors import digest
 
-LARGEST_VALUE = 1e30
 GREY_SIDE, COLOUR_SIDE, LEAST_SIDE = 32, 48, 16
 
 
@@ -66,7 +66,7 @@ class Labelled:
 def classes(x: Any, labels: Any) -> Labelled:
     """Rows of numbers, or arrays of any one shape, and the class of each."""
     columns = tuple(map(str, x.columns)) if isinstance(x, pd.DataFrame) else ()
-    return _sorted(torch.from_numpy(numbers(x, "x")), labels, columns)
+    return _sorted(rows_of(x, "x"), labels, columns)
 
 
 def images(source: Any, labels: Any = None, *, size: int | None = None, colour: bool | None = None) -> Labelled:
@@ -110,23 +110,6 @@ def listed(source: Any, stack: ExitStack) -> list[Any]:
         raise InputError(
             f"Expected images: a folder, a zip, a list or an array; got {type(source).__name__}."
         ) from None
-
-
-def numbers(values: Any, name: str) -> np.ndarray:
-    """A copy in float64, with a row for each input."""
-    try:
-        if np.iscomplexobj(values := values.detach().cpu().double() if isinstance(values, Tensor) else values):
-            raise TypeError("it is complex")
-        array: np.ndarray = np.array(np.ma.filled(np.ma.asarray(values, dtype=float), np.nan), order="C")
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a rectangular array of real numbers: {error}") from None
-    if not array.ndim:
-        raise InputError(f"{name} must have a row for each input; got the single number {array}.")
-    if not (usable := np.abs(array) <= LARGEST_VALUE).all():
-        place = tuple(np.argwhere(~usable)[0])
-        value = "NaN" if np.isnan(array[place]) else array[place]
-        raise InputError(f"{name} has {value} in row {place[0]}; values must be finite and within ±{LARGEST_VALUE:g}.")
-    return array[:, None] if array.ndim == 1 else array
 
 
 def encode(labels: Any, count: int) -> tuple[Int[np.ndarray, " input"], list[Any]]:

@@ -12,14 +12,13 @@ import numpy as np
 
 from homm.experiments.results import ADAPTING, MARGINS, SCORES, TIMES, TRAINING, with_margin
 from homm.experiments.runner import Experiment
-from homm.experiments.scoring import Scores
-from homm.experiments.summary import Estimates
+from homm.experiments.summary import Estimates, Scores
 from homm.fewshot.scoring import margin
 from homm.report.page import Section, number
 
 TEST_SEED = 2017
 """Every learner and seed is scored on the same episodes."""
-VARIANTS = ("full_context", "deeper", "first_order", "transductive")
+VARIANTS = ("all_orientations", "full_context", "deeper", "first_order", "transductive")
 
 
 @dataclass(frozen=True)

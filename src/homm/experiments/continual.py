@@ -15,8 +15,8 @@ from homm.domains.base import TaskArray
 from homm.domains.polynomials import TRAINED_MAPPINGS, Polynomials
 from homm.episodes import Rows
 from homm.experiments.runner import Experiment, Outcome
-from homm.experiments.scoring import MAPPING_EXAMPLES, Scores, adapt, scoring_rng
-from homm.experiments.summary import Estimates, table
+from homm.experiments.scoring import MAPPING_EXAMPLES, adapt, scoring_rng
+from homm.experiments.summary import Estimates, Scores, table
 from homm.learners.homm.refining import STEPS, descend
 from homm.report.page import Section
 from homm.report.plots import lines

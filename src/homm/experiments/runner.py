@@ -13,8 +13,7 @@ from typing import Any, ClassVar
 from homm.api.model import Model
 from homm.api.train import train_homm
 from homm.domains.base import Domain
-from homm.experiments.scoring import Scores
-from homm.experiments.summary import Estimates, summarise
+from homm.experiments.summary import Estimates, Scores, summarise
 from homm.report.page import Section, write_page
 from homm.report.plots import learning_curves
 from homm.runs.folder import REPORT, RESULTS, Location, write_json, write_settings

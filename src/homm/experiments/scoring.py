@@ -14,10 +14,10 @@ from homm.api.model import Model
 from homm.api.tasks import Tasks
 from homm.domains.base import Domain, Question, TaskArray
 from homm.episodes import Rows
+from homm.experiments.summary import Scores
 
 MAPPING_EXAMPLES = 1024
 EXAMPLES, LANGUAGE = "From examples", "From language"
-Scores = dict[str, dict[str, float]]
 """For each method, its score in each cell."""
 
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import bootstrap
 
-from homm.experiments.scoring import Scores
 from homm.report.page import Section, number
+
+Scores = dict[str, dict[str, float]]
 
 
 class Estimate(NamedTuple):
@@ -40,6 +40,8 @@ def _estimate(values: list[float]) -> Estimate:
     mean = float(np.mean(values))
     if len(set(values)) == 1:
         return Estimate(mean, mean, mean)
+    from scipy.stats import bootstrap  # half a second, which one seed does not need
+
     interval = bootstrap((values,), np.mean, method="percentile", n_resamples=2000, rng=0).confidence_interval
     return Estimate(mean, float(interval.low), float(interval.high))
 

@@ -13,12 +13,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 from homm.api import arrays
-from homm.domains.classes import encode, listed, numbers, with_labels
+from homm.domains.classes import encode, listed, with_labels
 from homm.episodes import Signature
 from homm.errors import InputError
 from homm.fewshot.network import Form
 from homm.files.pictures import decode
 from homm.learners.fewshot import Goal
+from homm.reals import rows_of
 
 MOST_EXAMPLES = 100_000
 CHUNK_BYTES = 2**26  # of decoded images at once
@@ -47,10 +48,10 @@ def examples(x: Any, y: Any, form: Form, goal: Goal) -> tuple[Tensor, Float[Tens
     if goal.classify:
         codes, names = encode(y, len(inputs))
         return inputs, (torch.from_numpy(codes)[:, None] == torch.arange(len(names))).float(), names
-    targets = numbers(y, "y")
+    targets = rows_of(y, "y")
     if targets.shape != (len(inputs), goal.size):
         raise InputError(f"y must have shape {(len(inputs), goal.size)[: 1 + (goal.size > 1)]}; got {np.shape(y)}.")
-    return inputs, torch.from_numpy(targets), None
+    return inputs, targets, None
 
 
 def _numbers(x: Any, form: Form) -> Float[Tensor, "row ..."]:
@@ -61,10 +62,10 @@ def _numbers(x: Any, form: Form) -> Float[Tensor, "row ..."]:
         x = x[list(form.columns)]
     if len(form.shape) == 1:
         return torch.from_numpy(arrays.inputs(x, Signature(form.shape[0], categories=form.categories)).copy())
-    values = numbers(x, "x")
+    values = rows_of(x, "x")
     if values.shape[1:] != form.shape:
-        raise InputError(f"x must have shape (n, {', '.join(map(str, form.shape))}); got {values.shape}.")
-    return torch.from_numpy(values)
+        raise InputError(f"x must have shape (n, {', '.join(map(str, form.shape))}); got {tuple(values.shape)}.")
+    return values
 
 
 def is_nested(x: Any, form: Form) -> bool:

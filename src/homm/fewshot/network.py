@@ -14,8 +14,8 @@ from homm.backbones.conv4 import Conv4
 from homm.backbones.dense import Dense
 from homm.backbones.encoder import Encoder
 from homm.backbones.pretrained import pretrained
-from homm.backbones.resnet12 import ResNet12
 from homm.backbones.resnet6 import ResNet6
+from homm.backbones.resnet12 import ResNet12
 from homm.episodes import Signature
 from homm.errors import InputError
 from homm.learners.fewshot import FewShot, Goal, Recipe
@@ -25,6 +25,10 @@ from homm.networks import Columns, Standardise, seeded
 OWN = "own"
 CONVOLUTIONAL = ("conv4", "conv4-strided", "resnet6", "resnet12")
 BUILT_IN = (*CONVOLUTIONAL, "dense")
+
+
+def is_pretrained(backbone: object) -> bool:
+    return isinstance(backbone, str) and backbone not in (*BUILT_IN, OWN)
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Plan:
 
     @property
     def pretrained(self) -> bool:
-        return self.backbone not in (*BUILT_IN, OWN)
+        return is_pretrained(self.backbone)
 
 
 class Scaling(nn.Module):
@@ -103,4 +107,4 @@ def _backbone(plan: Plan, shape: tuple[int, ...], own: nn.Module | None) -> nn.M
         return (ResNet6 if name == "resnet6" else ResNet12)(shape[0], width)
     if name in CONVOLUTIONAL:
         return Conv4(shape[0], width, strided=name == "conv4-strided")
-    return Dense(torch.Size(shape).numel(), width) if name == "dense" else nn.Identity()
+    return Dense(torch.Size(shape).numel(), width, plan.settings.depth) if name == "dense" else nn.Identity()

@@ -20,7 +20,7 @@ from homm.domains.classes import Labelled, images
 from homm.episodes import PooledEpisodes
 from homm.errors import InputError
 from homm.fewshot.model import FewShotModel
-from homm.fewshot.network import BUILT_IN, OWN, FewShotNetwork, Form, Plan
+from homm.fewshot.network import BUILT_IN, OWN, FewShotNetwork, Form, Plan, is_pretrained
 from homm.fewshot.saving import load_model
 from homm.learners.fewshot import Goal, Recipe
 from homm.learners.names import LEARNERS, learner_class
@@ -33,9 +33,10 @@ from homm.training.workplace import default_device
 
 Backbone = nn.Module | str | None
 SCALING_INPUTS = 4096
-PASSES, LEAST_STEPS = 100, 200  # of the backbone's stage over the inputs
-# The default stage takes no longer than its steps do with Conv-4 on images of 28×28, or a little more with ResNet-6.
-BUDGET_PIXELS, COSTS = 28 * 28, {"resnet6": 1.1, "resnet12": 20}
+PASSES, LEAST_STEPS, PHOTO_SHOTS = 80, 200, 4  # passes of a stage over the inputs, at most
+# By default the backbone's stage costs no more than Conv-4 does on this many images of this many pixels.
+BUDGET_INPUTS, BUDGET_PIXELS = 9000 * 360, 28 * 28
+COSTS = {"resnet6": 1.1, "resnet12": 20}  # of a pixel, beside Conv-4's; ResNet-6 is allowed a third more time
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,16 @@ def images_for(source: Location, backbone: Backbone, start: Location | None, siz
     if start is not None and size is None:
         channels, side = _earlier(Path(start).expanduser(), backbone).plan.form.shape[:2]
         return images(source, size=side, colour=channels == 3)
-    if name is None or name in (*BUILT_IN, OWN):
+    if name is None or not is_pretrained(name):
         return images(source, size=size)
     return images(source, size=size or pretrained(name).side, colour=True)
 
 
 def needs_training(learner: str, backbone: Backbone, start: Location | None, changes: Mapping[str, Any]) -> bool:
     """Only a pretrained backbone has seen none of the user's images and needs none."""
-    frozen = _name(backbone) not in (None, *BUILT_IN, OWN)
-    return not frozen or start is not None or bool(learner_class(learner).defaults.changed(changes).steps)
+    return (
+        not is_pretrained(backbone) or start is not None or bool(learner_class(learner).defaults.changed(changes).steps)
+    )
 
 
 def for_classes(
@@ -86,7 +88,7 @@ def for_classes(
     if earlier is not None and earlier.plan.form != form:
         raise InputError(f"{start} was trained on inputs of shape {earlier.plan.form.shape}; these are {form.shape}.")
     name = _name(backbone) or (earlier.plan.backbone if earlier else "conv4" if pictures else "dense")
-    frozen = name not in (*BUILT_IN, OWN)
+    frozen = is_pretrained(name)
     if frozen and not (pictures and form.shape[0] == 3):
         raise InputError(f"The backbone {name!r} is not built in, and a pretrained one needs homm.images(colour=True).")
     settings = _class_settings(data, learner, name, earlier, changes)
@@ -139,10 +141,11 @@ def _class_settings(
     """The learner's defaults, cut down to what the data can supply. What the user asked for is never cut."""
     defaults = learner_class(learner).defaults
     asked, smallest = defaults.changed(changes), int(data.counts.min())
-    frozen = backbone not in (*BUILT_IN, OWN)
+    frozen = is_pretrained(backbone)
     fitted: dict[str, Any] = {"ways": min(defaults.ways, len(data.counts))}
     fitted["queries"] = changes.get("queries", max(1, min(defaults.queries, smallest - changes.get("shots", 1))))
     fitted["shots"] = max(1, min(defaults.shots, smallest - fitted["queries"]))
+    fitted["steps"] = min(defaults.steps, max(LEAST_STEPS, PASSES * len(data.x) // asked.inputs_per_step))
     if earlier is not None:
         fitted |= {
             "backbone_steps": 0,
@@ -153,9 +156,12 @@ def _class_settings(
     elif not asked.backbone_steps:
         fitted["backbone_share"] = 1.0
     else:
-        each_step = min(asked.backbone_ways, len(data.counts)) * min(WIDE_INPUTS, smallest)
+        # One photo says little of its class, so prototypes are made of several.
+        photos = data.x.dtype == torch.uint8 and data.x.shape[1] == 3
+        shots = fitted["backbone_shots"] = max(1, min(PHOTO_SHOTS if photos else 1, smallest - 1))
+        each_step = min(asked.backbone_ways, len(data.counts)) * min(max(WIDE_INPUTS, shots + 1), smallest)
         cost = max(1, data.x[0, 0].numel() / BUDGET_PIXELS) * COSTS.get(backbone, 1)
-        enough = min(PASSES * len(data.x) / each_step, defaults.backbone_steps / cost)
+        enough = min(PASSES * len(data.x) / each_step, BUDGET_INPUTS / each_step / cost, defaults.backbone_steps)
         fitted["backbone_steps"] = max(LEAST_STEPS, round(enough))
     settings = defaults.changed({**fitted, **changes})
     if frozen and settings.backbone_steps:
@@ -163,7 +169,7 @@ def _class_settings(
     if settings.steps:
         check_sizes(data, max(2, settings.ways), settings.shots + settings.queries)
     if settings.backbone_steps:
-        check_sizes(data, 2, 2)
+        check_sizes(data, 2, settings.backbone_shots + 1)
     return settings
 
 

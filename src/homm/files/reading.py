@@ -136,6 +136,8 @@ def _read_text(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, int, s
     decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
     if decoded is None:
         raise InputError("is not text that homm can read. Save it as UTF-8.")
+    if excess := _excess(str(decoded).count("\n") - HEADER_WITHIN, 0):
+        raise InputError(excess)
     text = io.StringIO(str(decoded).removeprefix("\ufeff"), newline=None)
     tops = {}
     for separator in SEPARATORS:

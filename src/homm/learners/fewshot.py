@@ -33,10 +33,12 @@ class Recipe(Checked):
 
     # The backbone, and its stage of wide episodes scored by prototypes.
     width: int = 64
+    depth: int = 2
     normalise: bool = True
     mixed_precision: bool = True
     backbone_steps: int = 9000
     backbone_ways: int = 120
+    backbone_shots: int = 1
     backbone_learning_rate: float = 1e-2
     backbone_decay: float = 0.1
     jitter: float = 1.0

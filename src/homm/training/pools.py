@@ -32,8 +32,9 @@ class ClassPools:
     def __call__(self, step: int, rng: np.random.Generator) -> PooledEpisodes:
         settings, data = self.settings, self.data
         if step < settings.backbone_steps:
-            # One episode of every class in the pool, with each input in turn as the example.
-            each, shots = min(WIDE_INPUTS, int(data.counts.min())), 1
+            # One episode of every class in the pool, with the inputs taking turns as examples.
+            shots = settings.backbone_shots
+            each = min(max(WIDE_INPUTS, shots + 1), int(data.counts.min()))
             size = min(settings.backbone_ways, len(data.counts))
             turns = (np.arange(each)[:, None, None] + np.arange(each)) % each
             positions = each * np.arange(size)[:, None] + turns

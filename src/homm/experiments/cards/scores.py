@@ -20,15 +20,8 @@ from homm.domains.cards import (
     game_index,
     toggle,
 )
-from homm.experiments.scoring import (
-    EXAMPLES,
-    LANGUAGE,
-    MAPPING_EXAMPLES,
-    Scores,
-    adapt,
-    classification,
-    map_strictly,
-)
+from homm.experiments.scoring import EXAMPLES, LANGUAGE, MAPPING_EXAMPLES, adapt, classification, map_strictly
+from homm.experiments.summary import Scores
 
 Policies = Int[np.ndarray, "game hand"]
 DESCRIBED = "Language alone"

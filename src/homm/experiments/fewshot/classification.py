@@ -10,10 +10,10 @@ from homm.domains.classes import Labelled
 from homm.errors import InputError
 from homm.experiments.benchmark import Benchmark
 from homm.experiments.runner import Outcome
-from homm.fewshot.network import BUILT_IN
+from homm.fewshot.network import is_pretrained
+from homm.fewshot.pictures import episodes_section
 from homm.fewshot.scoring import accuracies, guesses
 from homm.fewshot.training import for_classes
-from homm.report.episodes import episodes_section
 from homm.runs.tensors import digest
 from homm.training.sampling import draw
 
@@ -39,7 +39,7 @@ class Classification(Benchmark):
 
     @property
     def pretrained(self) -> bool:
-        return self.backbone not in (None, *BUILT_IN)
+        return is_pretrained(self.backbone)
 
     def label(self) -> str:
         return super().label() + (f", {self.backbone}" if self.backbone not in (None, "conv4") else "")

@@ -16,15 +16,8 @@ from homm.api.model import Model
 from homm.api.tasks import Tasks
 from homm.domains.base import TaskArray
 from homm.domains.polynomials import HELD_OUT_MAPPINGS, QUESTIONS, TRAINED_MAPPINGS, Polynomials, evaluate
-from homm.experiments.scoring import (
-    EXAMPLES,
-    LANGUAGE,
-    MAPPING_EXAMPLES,
-    Scores,
-    adapt,
-    classification,
-    map_strictly,
-)
+from homm.experiments.scoring import EXAMPLES, LANGUAGE, MAPPING_EXAMPLES, adapt, classification, map_strictly
+from homm.experiments.summary import Scores
 
 SCORED_ROWS = 1024
 BASIC_CELLS = ("Basic, trained", "Basic, held out")

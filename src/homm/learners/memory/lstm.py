@@ -25,7 +25,7 @@ class LstmRecipe(Recipe):
 
 class Lstm(FewShot[LstmRecipe]):
     defaults = LstmRecipe(steps=6000, tasks_per_step=64, inputs_per_step=120, learning_rate=4e-3)
-    for_regression: ClassVar[dict[str, Any]] = {"steps": 8000, "hidden": 64, "width": 32, "learning_rate": 8e-3}
+    for_regression: ClassVar[dict[str, Any]] = {"steps": 6000, "hidden": 64, "width": 32, "learning_rate": 8e-3}
 
     def build(self) -> None:
         settings = self.settings

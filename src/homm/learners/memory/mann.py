@@ -51,15 +51,16 @@ class Mann(FewShot[MannRecipe]):
 
     def adapt(self, examples: Rows) -> State:
         settings, tasks = self.settings, len(examples.x)
+        slots = max(settings.slots, 2 * examples.x.shape[1])  # no weight depends on it, and no example is lost
         steps = torch.cat([examples.x, 4 * self.padded(examples.y)], dim=-1)
-        memory, read = steps.new_zeros(tasks, settings.slots, settings.word), steps.new_zeros(tasks, settings.word)
+        memory, read = steps.new_zeros(tasks, slots, settings.word), steps.new_zeros(tasks, settings.word)
         hidden = cell = steps.new_zeros(tasks, settings.hidden)
-        usage = last_read = steps.new_zeros(tasks, settings.slots)
+        usage = last_read = steps.new_zeros(tasks, slots)
         gate = self.write_gate.sigmoid()
         for step in steps.unbind(1):
             hidden, cell = self.controller(torch.cat([step, read], dim=-1), (hidden, cell))
             key = self.key(torch.cat([hidden, step], dim=-1)).unsqueeze(1)
-            least_used = functional.one_hot(usage.argmin(-1), settings.slots).to(usage)
+            least_used = functional.one_hot(usage.argmin(-1), slots).to(usage)
             written = gate * last_read + (1 - gate) * least_used
             memory = memory * (1 - least_used).unsqueeze(-1) + written.unsqueeze(-1) * key
             weights = self.address(memory, key)

@@ -6,12 +6,35 @@ length and the distances a learned scale.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
 from homm.episodes import Rows
+from homm.errors import InputError
 from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State, prototypes
 
 
-class ProtoNet(FewShot[Recipe]):
-    defaults = Recipe(steps=0, backbone_share=0.1)
+@dataclass(frozen=True)
+class ProtoRecipe(Recipe):
+    all_orientations: bool = False
+
+
+class ProtoNet(FewShot[ProtoRecipe]):
+    defaults = ProtoRecipe(steps=0, backbone_share=0.1)
+
+    def build(self) -> None:
+        if self.settings.all_orientations and len(self.encoder.input_shape) != 3:
+            raise InputError("all_orientations is for images, with a backbone that is trained on them.")
+
+    def embed(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input feature"]:
+        """With `all_orientations`, distances are averaged over the eight ways to turn and mirror both images."""
+        if self.training or not self.settings.all_orientations:
+            return self.encoder(x)
+        views = [side.rot90(turns, (2, 3)) for side in (x, x.flip(3)) for turns in range(4)]
+        return torch.cat([self.encoder(view) for view in views], dim=-1) / len(views) ** 0.5
 
     def rows_at_once(self, examples: int) -> int:
         return 4096

@@ -1,10 +1,10 @@
 """Learning to learn by gradient descent by gradient descent (Andrychowicz et al. 2016).
 
 A two-layer LSTM, shared by all weights and with a state for each, turns a weight's gradient into its
-update. It is trained to lower the sum of the losses along the way, through unrolls of a few steps, and no
-gradient flows through the gradients. Unlike the paper's, it also sees the gradient and its running mean
-divided by their running size (Lv, Jiang & Li 2017); it sums the losses' logarithms, so that late steps
-count; and its own weights move once a run, not once an unroll.
+update. It is trained to lower the losses along the way, through unrolls of a few steps. Unlike the
+paper's, it also sees the gradient and its running mean divided by their running size, and the
+meta-gradient flows through those unless `first_order`. The losses' logarithms are summed, so that late
+steps count, and its own weights move once a run, not once an unroll.
 """
 
 from __future__ import annotations
@@ -35,9 +35,9 @@ class OptimiserRecipe(Checked):
     hidden: int = 20
     horizon: int = 100
     unroll: int = 20
-    second_order: bool = False
+    first_order: bool = False
     step_size: float = 0.3
-    steps: int = 500
+    steps: int = 800
     tasks_per_step: int = 4
     learning_rate: float = 1e-2
 
@@ -76,7 +76,9 @@ class LearnedOptimiser(Learner[Problems]):
             if step % settings.unroll == 0:
                 weights, memory = weights.detach().requires_grad_(), tuple(part.detach() for part in memory)
                 loss = problems.loss(weights, step)
-            (gradients,) = torch.autograd.grad(loss.sum(), weights, retain_graph=True, create_graph=settings.second_order)
+            (gradients,) = torch.autograd.grad(
+                loss.sum(), weights, retain_graph=True, create_graph=not settings.first_order
+            )
             updates, memory = self(gradients, memory)
             weights = weights + updates
             losses.append(loss := problems.loss(weights, step + 1))

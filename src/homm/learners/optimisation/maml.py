@@ -34,13 +34,12 @@ class MamlRecipe(Recipe):
 class Maml(FewShot[MamlRecipe]):
     defaults = MamlRecipe(steps=300, shots=1, tasks_per_step=8, learning_rate=2e-4, backbone_share=0.5)
     for_regression: ClassVar[dict[str, Any]] = {
-        "steps": 12000,
+        "steps": 5000,
         "inner_steps": 5,
         "test_steps": 10,
-        "inner_rate": 0.02,
-        "head_rate": 0.02,
+        "head_rate": 0.01,
         "learning_rate": 5e-3,
-        "width": 40,
+        "depth": 3,
         "shared_head": False,
     }
 
@@ -54,7 +53,7 @@ class Maml(FewShot[MamlRecipe]):
         return None if self.settings.shared_head else self.goal.size
 
     def rows_at_once(self, examples: int) -> int:
-        return max(1, min(8192, 2**17 // self.encoder.input_size))
+        return max(1, min(8192, 2**17 // self.encoder.input_shape.numel()))
 
     def embed(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input ..."]:
         return x

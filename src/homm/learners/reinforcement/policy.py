@@ -32,7 +32,7 @@ class PolicyRecipe(Checked):
     arms: int = 5
     pulls: int = 100
     hidden: int = 48
-    steps: int = 5000
+    steps: int = 2500
     tasks_per_step: int = 128
     learning_rate: float = 8e-3
     trace_decay: float = 0.5

@@ -12,7 +12,7 @@ from homm.learners.reinforcement.policy import Observations, Policy, PolicyRecip
 
 
 class SnailPolicy(Policy):
-    defaults = PolicyRecipe(hidden=12, steps=1500, tasks_per_step=64, learning_rate=5e-3)
+    defaults = PolicyRecipe(hidden=12, steps=1000, tasks_per_step=64, learning_rate=5e-3)
 
     def __init__(self, settings: PolicyRecipe) -> None:
         super().__init__(settings)
