@@ -29,16 +29,16 @@ class Block(nn.Module):
 
     def forward(self, x: Maps, pool: bool = True) -> Maps:
         if self.norm.training and (x.shape[1] > 4 or x.requires_grad):
-            return self.finish(self.norm(self._convolve(x, self.weight)), pool)
+            return self.pooled(self.norm(self._convolve(x, self.weight)), pool).relu()
         mean, variance = self._statistics(x) if self.norm.training else (self.norm.running_mean, self.norm.running_var)
         assert mean is not None and variance is not None
         scale = self.norm.weight * (variance + self.norm.eps).rsqrt()
         weight, bias = self.weight * scale[:, None, None, None], self.norm.bias - mean * scale
-        parts = [self.finish(self._convolve(part, weight, bias), pool) for part in _chunks(x)]
+        parts = [self.pooled(self._convolve(part, weight, bias), pool).relu() for part in _chunks(x)]
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 
-    def finish(self, maps: Maps, pool: bool = True) -> Maps:
-        return (functional.max_pool2d(maps, 2) if pool and self.stride == 1 else maps).relu()
+    def pooled(self, maps: Maps, pool: bool = True) -> Maps:
+        return functional.max_pool2d(maps, 2) if pool and self.stride == 1 else maps
 
     def _convolve(self, x: Maps, weight: Tensor, bias: Tensor | None = None) -> Maps:
         return functional.conv2d(x, weight.to(memory_format=torch.channels_last), bias, self.stride, 1)
@@ -90,15 +90,17 @@ class Conv4(nn.Module):
         for index, block in enumerate(self.blocks):
             assert isinstance(block, Block)
             weight, scale, bias = (weights[f"blocks.{index}.{name}"] for name in ("weight", "norm.weight", "norm.bias"))
-            maps = convolve(maps, weight, block.stride)
             if transductive:
+                maps = convolve(maps, weight, block.stride)
                 maps = maps - maps.mean(dim=(0, 2, 3), keepdim=True)
                 scale = scale * ((maps * maps).mean(dim=(0, 2, 3)).view(tasks, -1) + block.norm.eps).rsqrt()
+                maps = maps * scale.reshape(-1, 1, 1)
             else:
                 assert block.norm.running_mean is not None and block.norm.running_var is not None
                 scale = scale * (block.norm.running_var + block.norm.eps).rsqrt()
                 bias = bias - block.norm.running_mean * scale
-            maps = block.finish(torch.addcmul(bias.reshape(-1, 1, 1), maps, scale.reshape(-1, 1, 1)))
+                maps = convolve(maps, weight * scale[..., None, None, None], block.stride)
+            maps = (block.pooled(maps) + bias.reshape(-1, 1, 1)).relu_()
         return self._reduce(maps).unflatten(1, (tasks, -1)).transpose(0, 1)
 
     def _inner(self, x: Maps) -> Maps:

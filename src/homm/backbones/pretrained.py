@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from jaxtyping import Float, UInt8
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from homm.errors import InputError, optional
@@ -39,6 +39,9 @@ class Pretrained:
                 f"cannot be loaded as an image model from Hugging Face or from a folder: {str(error).splitlines()[0]}"
             ) from None
         self.model = getattr(model, "vision_model", model).eval().requires_grad_(False)
+        for layer in self.model.modules():
+            if type(layer) is nn.Linear:
+                layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
         self.revision: str | None = getattr(model.config, "_commit_hash", None)
         side = scaling.get("crop_size") or scaling.get("size") or SIDE
         self.side: int = side if isinstance(side, int) else min(filter(None, side.values()))
@@ -57,6 +60,18 @@ class Pretrained:
 @cache
 def pretrained(name: str, revision: str | None = None) -> Pretrained:
     return Pretrained(name, revision)
+
+
+def _linear(layer: nn.Linear, x: Float[Tensor, "*batch input"]) -> Float[Tensor, "*batch output"]:
+    """On a CPU, as a 1×1 convolution: oneDNN does those, and on AMD processors it is twice as fast as MKL."""
+    if not x.is_cpu:
+        return functional.linear(x, layer.weight, layer.bias)
+    maps = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
+    return (
+        functional.conv2d(maps, layer.weight[..., None, None], layer.bias)
+        .permute(0, 2, 3, 1)
+        .reshape(*x.shape[:-1], -1)
+    )
 
 
 def _summary(outputs: Any) -> Float[Tensor, "image feature"]:

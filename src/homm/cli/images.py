@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -42,7 +42,7 @@ def fit(
     from homm.report.page import print_headlines
     from homm.runs.folder import REPORT
 
-    options = job.options | job.settings | {"seed": job.seed, "out": out}
+    options: dict[str, Any] = job.options | job.settings | {"seed": job.seed, "out": out}
     fitted = fit_folder(source, learner, backbone=backbone, rotations=rotations, size=size, start=start, **options)
     print_headlines(fitted.sections)
     typer.echo(f"{fitted.summary}\nReport: {out / REPORT}")

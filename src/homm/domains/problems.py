@@ -14,7 +14,7 @@ from homm.episodes import Problems
 
 Weights = Float[Tensor, "problem weight"]
 UNKNOWNS = 10
-INPUTS, HIDDEN, CLASSES, ROWS, BATCH = 8, 16, 4, 512, 64
+INPUTS, HIDDEN, CLASSES, ROWS, BATCH, MINIBATCHES = 8, 16, 4, 512, 64, 256
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Networks(Problems):
 
     x: Float[Tensor, "problem row input"]
     labels: Int[Tensor, "problem row"]
+    minibatches: Int[Tensor, "problem step chosen"]
+    """Drawn at random: an optimiser would learn to foresee a cycle."""
 
     @classmethod
     def draw(cls, count: int, rng: np.random.Generator) -> Networks:
@@ -47,14 +49,18 @@ class Networks(Problems):
         hidden = (x @ _normal(rng, count, INPUTS, HIDDEN) / INPUTS**0.5).tanh()
         labels = (hidden @ _normal(rng, count, HIDDEN, CLASSES)).argmax(-1)
         start = 0.2 * _normal(rng, count, (INPUTS + 1) * HIDDEN + (HIDDEN + 1) * CLASSES)
-        return cls(start, functional.pad(x, (0, 1), value=1.0), labels)
+        minibatches = torch.from_numpy(rng.integers(ROWS, size=(count, MINIBATCHES, BATCH)))
+        return cls(start, functional.pad(x, (0, 1), value=1.0), labels, minibatches)
 
     def loss(self, weights: Weights, step: int | None = None) -> Float[Tensor, " problem"]:
-        rows = slice(None) if step is None else slice(first := step * BATCH % ROWS, first + BATCH)
+        x, labels = self.x, self.labels
+        if step is not None:
+            rows = self.minibatches[:, step % MINIBATCHES]
+            x, labels = x.take_along_dim(rows.unsqueeze(-1), dim=1), labels.gather(1, rows)
         inner, outer, bias = weights.split([(INPUTS + 1) * HIDDEN, HIDDEN * CLASSES, CLASSES], dim=-1)
-        hidden = (self.x[:, rows] @ inner.unflatten(-1, (-1, HIDDEN))).sigmoid()
+        hidden = (x @ inner.unflatten(-1, (-1, HIDDEN))).sigmoid()
         logits = torch.baddbmm(bias.unsqueeze(-1), outer.unflatten(-1, (CLASSES, -1)), hidden.mT)
-        return functional.cross_entropy(logits, self.labels[:, rows], reduction="none").mean(-1)
+        return functional.cross_entropy(logits, labels, reduction="none").mean(-1)
 
 
 FAMILIES: dict[str, type[Quadratics | Networks]] = {"quadratics": Quadratics, "networks": Networks}

@@ -139,7 +139,7 @@ def _write_results(
         f"Training and scoring took {seconds:.0f} s a seed on {device.upper()}."
     )
     if experiment.overrides:
-        introduction += f" Changed settings: {', '.join(f'{k}={v}' for k, v in experiment.overrides.items())}."
+        introduction += f" Settings: {', '.join(f'{k}={v}' for k, v in experiment.overrides.items())}."
     if len(runs) > 1:
         introduction += " Brackets and bars are 95% bootstrap intervals over seeds. Pictures show the first seed."
     write_page(folder / REPORT, experiment.title, introduction, sections)

@@ -72,6 +72,10 @@ class FewShot(Learner[PooledEpisodes], Generic[Settings]):
     defaults: ClassVar[Recipe]
     for_regression: ClassVar[dict[str, Any] | None] = None
     """The settings that differ for regression, or None if the learner only classifies."""
+    fixed_ways = False
+    """Whether it has an output for each class, and so a most that it can tell apart."""
+    ordered = False
+    """Whether it reads its examples as a sequence."""
 
     def __init__(self, encoder: Encoder, goal: Goal, settings: Settings) -> None:
         super().__init__()
@@ -93,13 +97,7 @@ class FewShot(Learner[PooledEpisodes], Generic[Settings]):
 
     @property
     def most_ways(self) -> int | None:
-        """The most classes that a task may have, if the learner has one output for each."""
-        return None
-
-    @property
-    def ordered(self) -> bool:
-        """Whether the learner reads its examples as a sequence."""
-        return False
+        return self.goal.size if self.fixed_ways else None
 
     def rows_at_once(self, examples: int) -> int:
         """How many rows to take in one pass, over all tasks, when each task has this many examples."""

@@ -24,6 +24,7 @@ class LstmRecipe(Recipe):
 
 
 class Lstm(FewShot[LstmRecipe]):
+    fixed_ways = ordered = True
     defaults = LstmRecipe(steps=6000, tasks_per_step=64, inputs_per_step=120, learning_rate=4e-3)
     for_regression: ClassVar[dict[str, Any]] = {"steps": 6000, "hidden": 64, "width": 32, "learning_rate": 8e-3}
 
@@ -31,14 +32,6 @@ class Lstm(FewShot[LstmRecipe]):
         settings = self.settings
         self.recurrent = nn.LSTM(self.encoder.size + self.goal.size, settings.hidden, settings.layers, batch_first=True)
         self.output = nn.Linear(settings.hidden, self.goal.size)
-
-    @property
-    def most_ways(self) -> int:
-        return self.goal.size
-
-    @property
-    def ordered(self) -> bool:
-        return True
 
     def adapt(self, examples: Rows) -> State:
         # A label is one number beside many features, so it is made as loud as they are.

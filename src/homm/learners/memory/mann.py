@@ -30,6 +30,7 @@ class MannRecipe(Recipe):
 
 
 class Mann(FewShot[MannRecipe]):
+    fixed_ways = ordered = True
     defaults = MannRecipe(steps=2000, learning_rate=4e-3)
 
     def build(self) -> None:
@@ -40,14 +41,6 @@ class Mann(FewShot[MannRecipe]):
         self.write_gate = nn.Parameter(torch.tensor(-3.0))
         self.log_sharpness = nn.Parameter(torch.tensor(2.5))
         self.output = nn.Linear(settings.hidden + settings.word, self.goal.size)
-
-    @property
-    def most_ways(self) -> int:
-        return self.goal.size
-
-    @property
-    def ordered(self) -> bool:
-        return True
 
     def adapt(self, examples: Rows) -> State:
         settings, tasks = self.settings, len(examples.x)

@@ -27,6 +27,7 @@ class MetaNetRecipe(Recipe):
 
 
 class MetaNet(FewShot[MetaNetRecipe]):
+    fixed_ways = True
     defaults = MetaNetRecipe(steps=1200, tasks_per_step=24, learning_rate=5e-3)
 
     def build(self) -> None:
@@ -39,10 +40,6 @@ class MetaNet(FewShot[MetaNetRecipe]):
         self.slow_base = nn.Linear(hidden, self.goal.size)
         self.task_generator, self.example_generator = (mlp([2, 12, 12, 1], "leaky_relu") for _ in range(2))
         self.log_sharpness = nn.Parameter(torch.tensor(2.8))
-
-    @property
-    def most_ways(self) -> int:
-        return self.goal.size
 
     def adapt(self, examples: Rows) -> State:
         x, y, shares = examples.x, self.padded(examples.y), self.weights(examples.y)

@@ -24,6 +24,7 @@ class SnailRecipe(Recipe):
 
 
 class Snail(FewShot[SnailRecipe]):
+    fixed_ways = ordered = True
     defaults = SnailRecipe(steps=2000)
     for_regression: ClassVar[dict[str, Any]] = {"steps": 5000, "width": 32, "keys": 16, "learning_rate": 5e-3}
 
@@ -32,14 +33,6 @@ class Snail(FewShot[SnailRecipe]):
         length = 1 + settings.shots * (self.goal.size if self.goal.classify else 1)
         self.body = SnailBody(self.encoder.size + self.goal.size, length, settings.filters, settings.keys)
         self.output = nn.Linear(self.body.size, self.goal.size)
-
-    @property
-    def most_ways(self) -> int:
-        return self.goal.size
-
-    @property
-    def ordered(self) -> bool:
-        return True
 
     def adapt(self, examples: Rows) -> State:
         labels = self.padded(examples.y) * (8 if self.goal.classify else 1)

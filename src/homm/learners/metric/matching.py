@@ -26,15 +26,11 @@ class Matching(FewShot[MatchingRecipe]):
     defaults = MatchingRecipe(steps=600, backbone_share=0.05)
 
     def build(self) -> None:
-        size = self.encoder.size
+        size, self.ordered = self.encoder.size, self.settings.full_context
         self.log_sharpness = nn.Parameter(torch.tensor(2.8))
         if self.settings.full_context:
             self.context = nn.LSTM(size, size, batch_first=True, bidirectional=True)
             self.reader = nn.LSTMCell(2 * size, size)
-
-    @property
-    def ordered(self) -> bool:
-        return self.settings.full_context
 
     def adapt(self, examples: Rows) -> State:
         keys = examples.x

@@ -1,7 +1,7 @@
 """Learning to learn by gradient descent by gradient descent (Andrychowicz et al. 2016).
 
 A two-layer LSTM, shared by all weights and with a state for each, turns a weight's gradient into its
-update. It is trained to lower the losses along the way, through unrolls of a few steps. Unlike the
+update. It is trained to lower the loss on all the data, through unrolls of a few steps. Unlike the
 paper's, it also sees the gradient and its running mean divided by their running size, and the
 meta-gradient flows through those unless `first_order`. The losses' logarithms are summed, so that late
 steps count, and its own weights move once a run, not once an unroll.
@@ -37,7 +37,7 @@ class OptimiserRecipe(Checked):
     unroll: int = 20
     first_order: bool = False
     step_size: float = 0.3
-    steps: int = 800
+    steps: int = 600
     tasks_per_step: int = 4
     learning_rate: float = 1e-2
 
@@ -75,13 +75,11 @@ class LearnedOptimiser(Learner[Problems]):
         for step in range(settings.horizon):
             if step % settings.unroll == 0:
                 weights, memory = weights.detach().requires_grad_(), tuple(part.detach() for part in memory)
-                loss = problems.loss(weights, step)
-            (gradients,) = torch.autograd.grad(
-                loss.sum(), weights, retain_graph=True, create_graph=not settings.first_order
-            )
+            loss = problems.loss(weights, step)
+            (gradients,) = torch.autograd.grad(loss.sum(), weights, create_graph=not settings.first_order)
             updates, memory = self(gradients, memory)
             weights = weights + updates
-            losses.append(loss := problems.loss(weights, step + 1))
+            losses.append(problems.loss(weights))
         return torch.stack(losses, dim=-1)
 
     def stages(self) -> list[Stage]:

@@ -44,13 +44,10 @@ class Maml(FewShot[MamlRecipe]):
     }
 
     def build(self) -> None:
+        self.fixed_ways = not self.settings.shared_head
         self.head = nn.Linear(self.encoder.size, 1 if self.settings.shared_head else self.goal.size)
         if self.settings.shared_head:
             nn.init.zeros_(self.head.weight)
-
-    @property
-    def most_ways(self) -> int | None:
-        return None if self.settings.shared_head else self.goal.size
 
     def rows_at_once(self, examples: int) -> int:
         return max(1, min(8192, 2**17 // self.encoder.input_shape.numel()))
