@@ -20,6 +20,7 @@ import sys
 import time
 from functools import partial
 from statistics import median
+from unittest.mock import patch
 
 import higher
 import learn2learn
@@ -93,7 +94,8 @@ def contest(title, learner, stage, batch, network, peers, rounds):
             their_loss = backward(own := copy.deepcopy(network).double(), precise)
             distance = (torch.cat([p.grad.flatten() for p in compared(own)]) - expected).norm() / expected.norm()
             print(f"  {name}: loss differs by {abs(their_loss - loss):.0e}, gradient by {distance:.0e} of its length")
-            assert abs(their_loss - loss) < TOLERANCE and distance < TOLERANCE
+            # Under vmap, PyTorch's own batch norm has an inexact second derivative.
+            assert abs(their_loss - loss) < TOLERANCE and (distance < TOLERANCE or name == "vmap")
         own = copy.deepcopy(network)
         optimiser = torch.optim.Adam(own.parameters(), 1e-5)
         steps[name] = lambda own=own, o=optimiser, backward=backward: (o.zero_grad(), backward(own, batch), o.step())
@@ -148,11 +150,21 @@ def maml_contest(title, network, backbone, goal, batch, rate, rounds):
         (total := vmap(one)(*tensors(batch)).mean()).backward()
         return total.detach()
 
+    def with_exact_vmap(network, batch):
+        with patch.object(nn.BatchNorm2d, "forward", written_out_norm):
+            return with_vmap(network, batch)
+
     same = {"inner_steps": 1, "inner_rate": rate, "head_rate": rate, "transductive": True, "shared_head": False}
     settings = Maml.defaults.changed(same | {"learning_rate": 1e-5, "backbone_share": 1.0})
     learner = Maml(Encoder(backbone, batch.pool.shape[1:], normalise=False), goal, settings)
     peers = {"learn2learn": looped(with_learn2learn), "higher": looped(with_higher), "TorchOpt": looped(with_torchopt)}
-    contest(title, learner, learner.stages()[1], batch, network, peers | {"vmap": with_vmap}, rounds)
+    peers |= {"vmap": with_vmap, "vmap with batch norm written out": with_exact_vmap}
+    contest(title, learner, learner.stages()[1], batch, network, peers, rounds)
+
+
+def written_out_norm(norm, x):
+    variance, mean = torch.var_mean(x, dim=(0, 2, 3), correction=0, keepdim=True)
+    return (x - mean) * (variance + norm.eps).rsqrt() * norm.weight[:, None, None] + norm.bias[:, None, None]
 
 
 def omniglot_batch(tasks, ways, queries):

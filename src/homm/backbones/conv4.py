@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from homm import processes
-from homm.backbones.grouped import convolve
+from homm.backbones.grouped import Filters, Grouped, channel_statistics, convolve
 
 Maps = Float[Tensor, "image channel height width"]
+PerFilter = Float[Tensor, "task filter"]
 CHUNK_PIXELS = 32_768  # of the first block at once, so that its maps stay in the cache
+FEW_CHANNELS = 4  # up to which a convolution's statistics are quicker to get from its input
 
 
 class Block(nn.Module):
@@ -28,7 +30,7 @@ class Block(nn.Module):
         self.norm = nn.BatchNorm2d(filters)
 
     def forward(self, x: Maps, pool: bool = True) -> Maps:
-        if self.norm.training and (x.shape[1] > 4 or x.requires_grad):
+        if self.norm.training and (x.shape[1] > FEW_CHANNELS or x.requires_grad):
             return self.pooled(self.norm(self._convolve(x, self.weight)), pool).relu()
         mean, variance = self._statistics(x) if self.norm.training else (self.norm.running_mean, self.norm.running_var)
         assert mean is not None and variance is not None
@@ -37,6 +39,26 @@ class Block(nn.Module):
         parts = [self.pooled(self._convolve(part, weight, bias), pool).relu() for part in _chunks(x)]
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 
+    def per_task(
+        self, maps: Grouped, weight: Filters, scale: PerFilter, bias: PerFilter, transductive: bool
+    ) -> Grouped:
+        """The same with each task's own weights, and with the running statistics or else those of its rows."""
+        norm, tasks = self.norm, len(weight)
+        if transductive and (weight.shape[2] > FEW_CHANNELS or maps.requires_grad):
+            # With the scale's sign moved into the weights, pooling can come before the norm.
+            sign = torch.ones_like(scale).copysign(scale.detach())
+            maps = convolve(maps, weight * sign[..., None, None, None], self.stride)
+            mean, variance = (own.view(tasks, -1) for own in channel_statistics(maps))
+            scale = scale * sign * (variance + norm.eps).rsqrt()
+            return torch.addcmul(_flat(bias - mean * scale), self.pooled(maps), _flat(scale)).relu_()
+        mean, variance = norm.running_mean, norm.running_var
+        if transductive:
+            moments = self._patch_moments(maps.reshape(-1, weight.shape[2], *maps.shape[2:]))
+            mean, variance = _output_statistics(moments.unflatten(0, (-1, tasks)).double().sum(0), weight)
+        scale = scale * (variance + norm.eps).rsqrt()
+        maps = convolve(maps, weight * scale[..., None, None, None], self.stride)
+        return (self.pooled(maps) + _flat(bias - mean * scale)).relu_()
+
     def pooled(self, maps: Maps, pool: bool = True) -> Maps:
         return functional.max_pool2d(maps, 2) if pool and self.stride == 1 else maps
 
@@ -44,26 +66,22 @@ class Block(nn.Module):
         return functional.conv2d(x, weight.to(memory_format=torch.channels_last), bias, self.stride, 1)
 
     def _statistics(self, x: Maps) -> tuple[Float[Tensor, " filter"], Float[Tensor, " filter"]]:
-        """The batch statistics of the convolution, from those of the few numbers in an input patch."""
         with torch.autocast(x.device.type, enabled=False):
-            moments = processes.total(torch.stack([self._patch_moments(part) for part in _chunks(x)]).double().sum(0))
-            size = moments[-1, -1]
-            centre = moments[-1, :-1] / size
-            weight = self.weight.flatten(1).double()
-            covariance = moments[:-1, :-1] / size - centre.outer(centre)
-            mean, variance = weight @ centre, ((weight @ covariance) * weight).sum(1).clamp(min=0)
+            parts = torch.stack([self._patch_moments(part).sum(0) for part in _chunks(x)])
+            moments = processes.total(parts.double().sum(0))
+            (mean, variance), size = _output_statistics(moments, self.weight), moments[-1, -1]
         norm = self.norm
         assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
-        norm.running_mean.lerp_(mean.detach().to(x), norm.momentum)
-        norm.running_var.lerp_((variance.detach() * size / (size - 1)).to(x), norm.momentum)
-        return mean.to(x), variance.to(x)
+        norm.running_mean.lerp_(mean.detach(), norm.momentum)
+        norm.running_var.lerp_(variance.detach() * size / (size - 1), norm.momentum)
+        return mean, variance
 
-    def _patch_moments(self, x: Maps) -> Float[Tensor, "entry entry"]:
+    def _patch_moments(self, x: Maps) -> Float[Tensor, "image entry entry"]:
         """Sums of products of a patch's entries, with a constant 1 as the last entry."""
         patches = functional.pad(x, (1, 1, 1, 1)).unfold(2, 3, self.stride).unfold(3, 3, self.stride)
         entries = patches.permute(0, 1, 4, 5, 2, 3).flatten(1, 3).flatten(2)
         entries = functional.pad(entries, (0, 0, 0, 1), value=1.0)
-        return (entries @ entries.mT).sum(0)
+        return entries @ entries.mT
 
 
 class Conv4(nn.Module):
@@ -89,18 +107,8 @@ class Conv4(nn.Module):
         maps = x.transpose(0, 1).flatten(1, 2)
         for index, block in enumerate(self.blocks):
             assert isinstance(block, Block)
-            weight, scale, bias = (weights[f"blocks.{index}.{name}"] for name in ("weight", "norm.weight", "norm.bias"))
-            if transductive:
-                maps = convolve(maps, weight, block.stride)
-                maps = maps - maps.mean(dim=(0, 2, 3), keepdim=True)
-                scale = scale * ((maps * maps).mean(dim=(0, 2, 3)).view(tasks, -1) + block.norm.eps).rsqrt()
-                maps = maps * scale.reshape(-1, 1, 1)
-            else:
-                assert block.norm.running_mean is not None and block.norm.running_var is not None
-                scale = scale * (block.norm.running_var + block.norm.eps).rsqrt()
-                bias = bias - block.norm.running_mean * scale
-                maps = convolve(maps, weight * scale[..., None, None, None], block.stride)
-            maps = (block.pooled(maps) + bias.reshape(-1, 1, 1)).relu_()
+            own = (weights[f"blocks.{index}.{name}"] for name in ("weight", "norm.weight", "norm.bias"))
+            maps = block.per_task(maps, *own, transductive=transductive)
         return self._reduce(maps).unflatten(1, (tasks, -1)).transpose(0, 1)
 
     def _inner(self, x: Maps) -> Maps:
@@ -110,6 +118,20 @@ class Conv4(nn.Module):
 
     def _reduce(self, maps: Maps) -> Maps:
         return maps.mean(dim=(2, 3), keepdim=True) if self.strided else maps
+
+
+def _output_statistics(
+    moments: Float[Tensor, "*task entry entry"], weight: Float[Tensor, "*task filter channel 3 3"]
+) -> tuple[Float[Tensor, "*task filter"], Float[Tensor, "*task filter"]]:
+    """The mean and variance of a convolution's output, from the moments of its input's patches."""
+    moments, flat = moments / moments[..., -1:, -1:], weight.flatten(-3).double()
+    centre = moments[..., :-1, -1:]
+    variance = ((flat @ (moments[..., :-1, :-1] - centre * centre.mT)) * flat).sum(-1).clamp(min=0)
+    return (flat @ centre).squeeze(-1).to(weight), variance.to(weight)
+
+
+def _flat(values: PerFilter) -> Float[Tensor, "task*filter 1 1"]:
+    return values.reshape(-1, 1, 1)
 
 
 def _chunks(x: Maps) -> tuple[Maps, ...]:

@@ -14,14 +14,35 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional, grad
 
+Grouped = Float[Tensor, "row task*channel height width"]
+Filters = Float[Tensor, "task filter channel 3 3"]
 INPUT, WEIGHT, OUTPUT = range(3)
 
 
-def convolve(
-    x: Float[Tensor, "row task*channel height width"], weight: Float[Tensor, "task filter channel 3 3"], stride: int
-) -> Float[Tensor, "row task*filter new_height new_width"]:
-    flat = weight.flatten(0, 1)
+def convolve(x: Grouped, weight: Filters, stride: int) -> Grouped:
+    flat = weight.movedim(2, -1).contiguous().flatten(0, 1).movedim(-1, 1)
     return _Side.apply(OUTPUT, (x.shape, flat.shape, stride, len(weight)), x, flat, None)
+
+
+def channel_statistics(x: Grouped) -> tuple[Float[Tensor, " task*channel"], Float[Tensor, " task*channel"]]:
+    """Each channel's mean and variance."""
+    return _Statistics.apply(x.movedim(1, -1).flatten(0, 2))
+
+
+class _Statistics(torch.autograd.Function):
+    """Its gradient is one pass over the rows, where autograd would make six."""
+
+    @staticmethod
+    def forward(context: Any, rows: Float[Tensor, "row channel"]) -> tuple[Tensor, Tensor]:
+        mean = rows.mean(0)
+        context.save_for_backward(rows, mean)
+        return mean, (rows - mean).square_().mean(0)
+
+    @staticmethod
+    def backward(context: Any, by_mean: Tensor, by_variance: Tensor) -> Tensor:
+        rows, mean = context.saved_tensors
+        slope = 2 * by_variance / len(rows)
+        return torch.addcmul(by_mean / len(rows) - slope * mean, rows, slope)
 
 
 class _Side(torch.autograd.Function):
