@@ -10,11 +10,12 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from homm.api.arrays import CHUNK_ROWS
+from homm.tables.beliefs import Belief
 from homm.tables.leftovers import carry
 from homm.tables.library import Library
 from homm.tables.records import Codes, Records, row_keys
 from homm.tables.schema import Schema
-from homm.tables.sheets import Belief, Sheet
+from homm.tables.sheets import Sheet
 from homm.tables.transfer import Transfer, transfer
 
 MEASURED, UNANSWERED = "measured", "unanswered: "

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from homm.tables.basis import Basis
+from homm.tables.beliefs import Belief, Expectation
 from homm.tables.links import LEAST_ENTITIES, Link, shared_entities
 from homm.tables.records import Records
-from homm.tables.sheets import Belief, Expectation, Sheet
+from homm.tables.sheets import Sheet
 
 MOST_VISITED, MOST_PREPARED = 5000, 400
 NEAREST_SOURCES = 12

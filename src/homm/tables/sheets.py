@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,56 +12,12 @@ from jaxtyping import Bool, Float, Int, UInt64
 from torch import Tensor
 
 from homm.api.arrays import chunks
-from homm.learners.homm.ridge import posterior_covariance
 from homm.tables.basis import Basis
+from homm.tables.beliefs import Belief, Expectation, Matrices, estimate, trace
 from homm.tables.records import Codes, Records, row_keys
 
-Matrices = Float[Tensor, "*#task latent latent"]
 Points = UInt64[np.ndarray, " row"]
-LEAST_NOISE = 1e-6
 MANY_TASKS, MOST_KNOWN = 30, 500
-PRIOR_TASKS = 3.0  # what the network's prior counts for, beside a condition's own tasks
-
-
-@dataclass(frozen=True)
-class Belief:
-    """A Gaussian over embeddings, for each task or shared by all."""
-
-    mean: Float[Tensor, "*#task latent"]
-    covariance: Matrices
-
-    def updated(self, gram: Matrices, moments: Float[Tensor, "task latent"], noise: float) -> Belief:
-        """After seeing rows: the solved M, with this belief as its prior."""
-        jitter = 1e-9 * torch.eye(self.mean.shape[-1]) * (1e-6 + trace(self.covariance)[..., None, None])
-        covariance = posterior_covariance(gram / noise, torch.linalg.cholesky(self.covariance + jitter))
-        surprise = (moments - (gram @ self.mean.unsqueeze(-1)).squeeze(-1)) / noise
-        return Belief(self.mean + (covariance @ surprise.unsqueeze(-1)).squeeze(-1), covariance)
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """What a condition's tasks are like before their rows are seen."""
-
-    belief: Belief
-    noise: float
-    known: Float[Tensor, "known latent"] | None = None
-    """The condition's tasks that are well measured, if there are many."""
-    usual_doubt: float = 0.0
-
-    def near(self, gram: Matrices, posterior: Belief) -> Belief:
-        """For each task, a prior from the known tasks, with more weight on those that look like its rows."""
-        assert self.known is not None
-        # How far each known task's values at these rows are from the task's, in units of the prior's spread.
-        apart = self.known - posterior.mean.unsqueeze(1)
-        pulled = apart @ gram / self.noise
-        distances = ((apart - pulled @ posterior.covariance) * pulled).sum(dim=-1)
-        weights = (distances.clamp(min=0) + distances.median(dim=1, keepdim=True).values / 8 + 1e-9) ** -2
-        weights = weights / weights.sum(dim=1, keepdim=True)
-        mean = weights @ self.known
-        deviations = self.known - mean.unsqueeze(1)
-        general = (PRIOR_TASKS * weights.square().sum(dim=1)).clamp(max=1)[:, None, None]
-        local = (deviations * weights.unsqueeze(-1)).mT @ deviations
-        return Belief(mean, (1 - general) * local + general * self.belief.covariance)
 
 
 class Lookup:
@@ -80,7 +36,7 @@ class Lookup:
 
 
 class Sheet:
-    """Without an `expected`, the sheet estimates its own from its tasks, by expectation-maximisation."""
+    """Without an `expected`, the sheet estimates its own from its tasks."""
 
     def __init__(self, basis: Basis, records: Records, expected: Expectation | None = None) -> None:
         self.records = records[np.argsort(records.entity, kind="stable")]
@@ -91,8 +47,10 @@ class Sheet:
         self._targets = basis.targets(self.records.y)
         y = basis.network.target_scale(self._targets).double()
         design = basis.design(self.records.x)
-        self.gram, self.moments, self._squares = _sums(design, y, starts)
-        self.expected = expected or self._estimate(basis)
+        self.gram, self.moments, squares = _sums(design, y, starts)
+        general = basis.network.basic.prior
+        assert general is not None
+        self.expected = expected or estimate(general, self.gram, self.moments, squares, y.numel())
         belief = self.expected.belief.updated(self.gram, self.moments, self.expected.noise)
         self.z, self.doubt, self.uncertainty = belief.mean.float(), trace(belief.covariance), belief.covariance.mean(0)
         if expected is None and self.well_known.sum() >= MANY_TASKS:
@@ -141,35 +99,6 @@ class Sheet:
         squares.index_add_(0, torch.from_numpy(self.task), self.residuals.square().mean(dim=-1))
         spare = (self.counts - self.z.shape[-1] / 2).clamp(min=0)
         return (spare * squares / self.counts / self.expected.noise + 10) / (spare + 10)
-
-    def _estimate(self, basis: Basis) -> Expectation:
-        prior, values = basis.network.basic.prior, float(self.counts.sum()) * basis.outputs
-        assert prior is not None
-        root = prior.root().detach().double()
-        general = Belief(prior.mean.detach().double(), root @ root.T)
-        # The network's prior is in units of the noise, so the noise is what its fit leaves unexplained.
-        z = general.updated(self.gram, self.moments, 1.0).mean
-        shift = (self.moments - self.gram @ general.mean) * (z - general.mean)
-        noise = max(LEAST_NOISE, float(self._misfit(general.mean.expand_as(z)).sum() - shift.sum()) / values)
-        belief = Belief(general.mean, general.covariance * noise)
-        fallback = belief.covariance
-        for _ in range(3):
-            tasks = belief.updated(self.gram, self.moments, noise)
-            deviations = tasks.mean - tasks.mean.mean(dim=0)
-            scatter = deviations.T @ deviations + tasks.covariance.sum(dim=0)
-            belief = Belief(tasks.mean.mean(dim=0), (scatter + PRIOR_TASKS * fallback) / (len(z) + PRIOR_TASKS))
-            noise = max(
-                LEAST_NOISE, float(self._misfit(tasks.mean).sum() + (self.gram * tasks.covariance).sum()) / values
-            )
-        return Expectation(belief, noise)
-
-    def _misfit(self, z: Float[Tensor, "task latent"]) -> Float[Tensor, " task"]:
-        fitted = (self.gram @ z.unsqueeze(-1)).squeeze(-1)
-        return self._squares + ((fitted - 2 * self.moments) * z).sum(dim=-1)
-
-
-def trace(matrices: Matrices) -> Float[Tensor, "*task"]:
-    return matrices.diagonal(dim1=-2, dim2=-1).sum(dim=-1)
 
 
 def _sums(

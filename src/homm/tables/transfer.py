@@ -11,10 +11,11 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn import functional
 
+from homm.tables.beliefs import Belief, trace
 from homm.tables.library import NEAREST_SOURCES, Library
 from homm.tables.links import Errors, blend, left_out_mean
 from homm.tables.records import Codes
-from homm.tables.sheets import Belief, Sheet, trace
+from homm.tables.sheets import Sheet
 
 Present = Bool[Tensor, "candidate entity"]
 LEAST_SOURCES = 3  # an entity with fewer among the nearest conditions makes up the number from farther ones
