@@ -232,7 +232,8 @@ def evaluation():
         episodes, scores = draw(test, 1000, ways, shots, queries, rng), {}
         shown = episodes.examples.x.gather(1, episodes.examples.y.argmax(-1).argsort(stable=True))
         positions = torch.cat([own.view(1000, ways, -1) for own in (shown, episodes.probes.x)], dim=-1).flatten(1)
-        sampler = TaskSampler(type("Labels", (), {"get_labels": lambda: classes}), ways, shots, queries, 1000)
+        sampler = TaskSampler.__new__(TaskSampler)  # only to collate; its constructor fails on this PyTorch
+        sampler.n_way, sampler.n_shot, sampler.n_query = ways, shots, queries
         loader = torch.utils.data.DataLoader(
             images, batch_sampler=positions.tolist(), collate_fn=sampler.episodic_collate_fn
         )

@@ -45,11 +45,12 @@ class Block(nn.Module):
         """The same with each task's own weights, and with the running statistics or else those of its rows."""
         norm, tasks = self.norm, len(weight)
         if transductive and (weight.shape[2] > FEW_CHANNELS or maps.requires_grad):
-            # With the scale's sign moved into the weights, pooling can come before the norm.
-            sign = torch.ones_like(scale).copysign(scale.detach())
-            maps = convolve(maps, weight * sign[..., None, None, None], self.stride)
+            if self.stride == 1:  # with the scale's sign moved into the weights, pooling can come before the norm
+                sign = torch.ones_like(scale).copysign(scale.detach())
+                weight, scale = weight * sign[..., None, None, None], scale * sign
+            maps = convolve(maps, weight, self.stride)
             mean, variance = (own.view(tasks, -1) for own in channel_statistics(maps))
-            scale = scale * sign * (variance + norm.eps).rsqrt()
+            scale = scale * (variance + norm.eps).rsqrt()
             return torch.addcmul(_flat(bias - mean * scale), self.pooled(maps), _flat(scale)).relu_()
         mean, variance = norm.running_mean, norm.running_var
         if transductive:

@@ -1,4 +1,4 @@
-"""A 3×3 convolution with other weights for each task, whose second derivatives are as quick as its first.
+"""A 3×3 convolution and batch statistics for each task, whose second derivatives are as quick as their first.
 
 A convolution is a trilinear form in its input, its weights and its output's gradient, so the derivative
 of each of the three operations below is made of the other two. PyTorch's own double backward loops over
@@ -59,8 +59,9 @@ class _Side(torch.autograd.Function):
         x, weight, output = laid_out
         if side == INPUT:
             # A real tensor, unlike the stand-in of `conv2d_input`, keeps the channels-last kernel in use.
-            spare = [(size + 1) % stride for size in input_shape[2:]]
-            return functional.conv_transpose2d(output, weight, None, stride, 1, spare, groups)
+            x = torch.empty(input_shape, dtype=output.dtype, device=output.device, memory_format=torch.channels_last)
+            geometry = [stride] * 2, [1, 1], [1, 1], False, [0, 0], groups
+            return torch.ops.aten.convolution_backward(output, x, weight, None, *geometry, [True, False, False])[0]
         if side == WEIGHT:
             return grad.conv2d_weight(x, weight_shape, output, stride, 1, groups=groups)
         return functional.conv2d(x, weight, None, stride, 1, groups=groups)
