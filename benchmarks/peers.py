@@ -40,8 +40,9 @@ from homm.backbones.encoder import Encoder
 from homm.domains.sinusoids import Sinusoids
 from homm.episodes import Episodes, PooledEpisodes, Rows
 from homm.experiments.fewshot.omniglot import Omniglot
+from homm.experiments.fewshot.photos import CifarFs
 from homm.fewshot.model import FewShotModel
-from homm.fewshot.scoring import accuracies, guesses
+from homm.fewshot.scoring import accuracies, embed_used, guesses
 from homm.fewshot.training import for_classes
 from homm.learners.fewshot import Goal, looked_up
 from homm.learners.metric.protonet import ProtoNet
@@ -50,7 +51,7 @@ from homm.runs.saved import Record
 from homm.training.loop import take_step
 from homm.training.sampling import draw
 
-TOLERANCE = 1e-6
+TOLERANCE, QUERIES = 1e-6, 15
 rng = np.random.default_rng(0)
 torch.manual_seed(0)
 train, test = Omniglot(data=f"{os.environ['HOMM_DATA']}/omniglot").splits()
@@ -175,9 +176,9 @@ def omniglot_batch(tasks, ways, queries):
     return PooledEpisodes(Episodes(examples, probes), 1 - train.x[torch.cat([shown.flatten(), asked.flatten()])] / 255)
 
 
-def stock_conv4(pool):
+def stock_conv4(pool, channels=1):
     """learn2learn's, for every peer: the others ship none."""
-    base = learn2learn.vision.models.ConvBase(max_pool=pool)
+    base = learn2learn.vision.models.ConvBase(channels=channels, max_pool=pool)
     return nn.Sequential(base, *([] if pool else [nn.AdaptiveAvgPool2d(1)]), nn.Flatten())
 
 
@@ -221,32 +222,37 @@ def protonet():
 
 
 def evaluation():
-    trainee = for_classes(train, "protonet", 0, changes={"normalise": False})
-    model, network = FewShotModel(trainee.network, Record()), stock_conv4(True)
+    evaluation_race("Omniglot", test, ((5, 1), (5, 5), (20, 1)))
+    evaluation_race("CIFAR", CifarFs(data=f"{os.environ['HOMM_DATA']}/cifar_fs_small").splits()[1], ((5, 1),))
+
+
+def evaluation_race(name, data, shapes):
+    """easyfsl is given its images already decoded and scaled."""
+    trainee = for_classes(data, "protonet", 0, changes={"normalise": False})
+    model, network = FewShotModel(trainee.network, Record()), stock_conv4(True, data.x.shape[1])
     with torch.no_grad():
         for ours, theirs in zip(compared(model.learner), compared(network), strict=True):
             ours.copy_(theirs)
-    classes = np.repeat(np.arange(len(test.counts)), test.counts).tolist()
-    images = list(zip(model.network.scaling(test.x), classes, strict=True))
-    for ways, shots, queries in ((5, 1, 15), (5, 5, 15), (20, 1, 5)):
-        episodes, scores = draw(test, 1000, ways, shots, queries, rng), {}
+    classes = np.repeat(np.arange(len(data.counts)), data.counts).tolist()
+    images = list(zip(model.network.scaling(data.x), classes, strict=True))
+    for ways, shots in shapes:
+        episodes, scores = draw(data, 1000, ways, shots, QUERIES, rng), {}
         shown = episodes.examples.x.gather(1, episodes.examples.y.argmax(-1).argsort(stable=True))
         positions = torch.cat([own.view(1000, ways, -1) for own in (shown, episodes.probes.x)], dim=-1).flatten(1)
         sampler = TaskSampler.__new__(TaskSampler)  # only to collate; its constructor fails on this PyTorch
-        sampler.n_way, sampler.n_shot, sampler.n_query = ways, shots, queries
+        sampler.n_way, sampler.n_shot, sampler.n_query = ways, shots, QUERIES
         loader = torch.utils.data.DataLoader(
             images, batch_sampler=positions.tolist(), collate_fn=sampler.episodic_collate_fn
         )
 
         def ours(episodes=episodes, scores=scores):
-            scores["homm"] = accuracies(guesses(model.learner, model.embed(test.x), episodes), episodes).mean()
+            features = embed_used(model, data.x, episodes)
+            scores["homm"] = accuracies(guesses(model.learner, features, episodes), episodes).mean()
 
         def theirs(loader=loader, scores=scores):
             scores["easyfsl"] = 100 * evaluate(PrototypicalNetworks(network), loader, "cpu", use_tqdm=False)
 
-        race(
-            f"1,000 episodes, {ways}-way {shots}-shot, {queries} queries a class", {"homm": ours, "easyfsl": theirs}, 1
-        )
+        race(f"1,000 {name} episodes, {ways}-way {shots}-shot", {"homm": ours, "easyfsl": theirs}, 1)
         print(f"  accuracy, untrained: {scores}")
         assert abs(scores["homm"] - scores["easyfsl"]) < 0.05
 

@@ -36,7 +36,7 @@ class Block(nn.Module):
         assert mean is not None and variance is not None
         scale = self.norm.weight * (variance + self.norm.eps).rsqrt()
         weight, bias = self.weight * scale[:, None, None, None], self.norm.bias - mean * scale
-        parts = [self.pooled(self._convolve(part, weight, bias), pool).relu() for part in _chunks(x)]
+        parts = [self.pooled(self._convolve(part, weight, bias), pool).relu_() for part in _chunks(x)]
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 
     def per_task(
@@ -61,7 +61,13 @@ class Block(nn.Module):
         return (self.pooled(maps) + _flat(bias - mean * scale)).relu_()
 
     def pooled(self, maps: Maps, pool: bool = True) -> Maps:
-        return functional.max_pool2d(maps, 2) if pool and self.stride == 1 else maps
+        if not pool or self.stride > 1:
+            return maps
+        if maps.requires_grad or min(maps.shape[2:]) < 2:
+            return functional.max_pool2d(maps, 2)
+        height, width = (side - side % 2 for side in maps.shape[2:])  # max_pool2d would also record the positions
+        rows = torch.maximum(maps[..., 0:height:2, :width], maps[..., 1:height:2, :width])
+        return torch.maximum(rows[..., 0::2], rows[..., 1::2])
 
     def _convolve(self, x: Maps, weight: Tensor, bias: Tensor | None = None) -> Maps:
         return functional.conv2d(x, weight.to(memory_format=torch.channels_last), bias, self.stride, 1)
@@ -136,4 +142,4 @@ def _flat(values: PerFilter) -> Float[Tensor, "task*filter 1 1"]:
 
 
 def _chunks(x: Maps) -> tuple[Maps, ...]:
-    return x.split(max(1, CHUNK_PIXELS // x[0, 0].numel())) if x.is_cpu else (x,)
+    return x.chunk(1 + x[:, 0].numel() // CHUNK_PIXELS) if x.is_cpu else (x,)

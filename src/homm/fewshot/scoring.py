@@ -11,7 +11,15 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from homm.episodes import Episodes
+from homm.fewshot.model import FewShotModel
 from homm.learners.fewshot import FewShot, looked_up
+
+
+def embed_used(model: FewShotModel, x: Tensor, *episodes: Episodes) -> Float[Tensor, "input ..."]:
+    """The features of the inputs that these episodes use, and zeros for the others."""
+    used = torch.cat([rows.x.flatten() for own in episodes for rows in (own.examples, own.probes)]).unique()
+    features = model.embed(x[used])
+    return features.new_zeros(len(x), *features.shape[1:]).index_copy_(0, used.to(features.device), features)
 
 
 @torch.no_grad()

@@ -12,7 +12,7 @@ from homm.experiments.benchmark import Benchmark
 from homm.experiments.runner import Outcome
 from homm.fewshot.network import is_pretrained
 from homm.fewshot.pictures import episodes_section
-from homm.fewshot.scoring import accuracies, guesses
+from homm.fewshot.scoring import accuracies, embed_used, guesses
 from homm.fewshot.training import for_classes
 from homm.runs.tensors import digest
 from homm.training.sampling import draw
@@ -59,9 +59,10 @@ class Classification(Benchmark):
             raise InputError(f"{self.start} was trained on other classes, which may include those that are scored.")
         model = trainee.train(self.progress)
 
-        features, most = model.embed(test.x), model.learner.most_ways or len(test.names)
+        most = model.learner.most_ways or len(test.names)
         if most < self.shapes[0][0]:
             raise InputError(f"The model tells {most} classes apart, and the episodes have {self.shapes[0][0]}.")
+        features = embed_used(model, test.x, *episodes.values())
         guessed = {shape: guesses(model.learner, features, own) for shape, own in episodes.items() if shape[0] <= most}
         scores = {f"{n}-way {k}-shot": accuracies(own, episodes[n, k]) for (n, k), own in guessed.items()}
         first = episodes[self.shapes[0]]
