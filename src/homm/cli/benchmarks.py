@@ -55,7 +55,7 @@ def mini_imagenet(settings: dict[str, Any], data: Photos, **options: Any) -> Exp
 
 @experiment("cifar-fs", shared=_classification)
 def cifar_fs(settings: dict[str, Any], data: Photos, **options: Any) -> Experiment:
-    """Few-shot classification of small photos, from your own copy."""
+    """Few-shot classification of small photos, from your copy."""
     from homm.experiments.fewshot.photos import CifarFs
 
     return CifarFs(overrides=settings, data=str(data), **options)
@@ -84,7 +84,7 @@ def bandits(
     validate: Validate = False,
     preset: OnlyPreset = "default",
 ) -> Experiment:
-    """Meta-reinforcement learning on Bernoulli bandits, beside the classic strategies."""
+    """Meta-learned play of bandits, beside classic strategies."""
     from homm.experiments.bandits import BanditExperiment
 
     return BanditExperiment(preset, {"pulls": pulls} | settings, learner=learner, episodes=episodes, validate=validate)
@@ -97,7 +97,7 @@ def optimiser(
     episodes: Episodes = 200,
     validate: Validate = False,
 ) -> Experiment:
-    """A learned optimiser, beside Adam and SGD at their best rates."""
+    """A learned optimiser, beside well-tuned Adam and SGD."""
     from homm.experiments.optimiser import OptimiserExperiment
 
     return OptimiserExperiment(overrides={"problems": problems} | settings, episodes=episodes, validate=validate)

@@ -37,7 +37,7 @@ def fit(
     size: Annotated[int | None, typer.Option(help="The side in pixels that images are given.")] = None,
     start: Start = None,
 ) -> None:
-    """Learn how to tell classes like these apart, and score that on images kept from training."""
+    """Learn to tell such classes apart, and score on held-out images."""
     from homm.folders.fitting import fit_folder
     from homm.report.page import print_headlines
     from homm.runs.folder import REPORT
@@ -51,7 +51,9 @@ def fit(
 @app.command()
 def predict(
     run: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `homm images fit` wrote.")],
-    folder: Annotated[Path, typer.Argument(help="The images to label: a folder, a zip or one image.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="The images to label: a folder, a zip or one image.")
+    ],
     examples: Annotated[Path, typer.Option(metavar="FOLDER", help="A folder or zip, with a folder for each class.")],
     out: OutFile,
     overwrite: Overwrite = False,

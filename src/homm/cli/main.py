@@ -39,7 +39,7 @@ def compare(
     out: Annotated[Path | None, typer.Option(help="The page to write. By default, a new comparison.html.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Set runs side by side: their scores, against the time that training and adapting took."""
+    """Set runs side by side: scores, and times to train and adapt."""
     from homm.experiments.compare import compare
     from homm.report.page import print_headlines, write_page
     from homm.runs.folder import new_file
@@ -55,7 +55,7 @@ def compare(
 
 @app.command()
 def rerun(run: Annotated[Path, typer.Argument(metavar="DIR", help="A run that a command wrote.")], out: OutRun) -> None:
-    """Run a run's command again, with the options and settings that it saved."""
+    """Repeat a run, with the options and settings that it saved."""
     name = saved_command(run).get("name")
     if not isinstance(name, list) or not (name[:1] == ["reproduce"] or name[1:] == ["fit"]) or len(name) != 2:
         raise RunError(f"The command saved in {run} is damaged: {name!r}.")

@@ -25,7 +25,7 @@ def polynomials(
         bool, typer.Option("--all-derived", help="Also train on derived mappings that equal held-out ones.")
     ] = False,
 ) -> Experiment:
-    """Zero-shot meta-mapping of polynomials, from examples and from language."""
+    """Zero-shot meta-mapping, from examples and from language."""
     from homm.experiments.polynomials.experiment import PolynomialExperiment
 
     return PolynomialExperiment(preset, settings, data=str(data) if data else None, all_derived=all_derived)
@@ -47,7 +47,7 @@ def cards(
 
 @experiment()
 def continual(settings: dict[str, Any], preset: Preset = "default") -> Experiment:
-    """Tuning the embeddings of new tasks from different starts, with the weights frozen."""
+    """Tuning new tasks' embeddings, with the weights frozen."""
     from homm.experiments.continual import Continual
 
     return Continual(preset, settings)
@@ -55,7 +55,7 @@ def continual(settings: dict[str, Any], preset: Preset = "default") -> Experimen
 
 @experiment(seeds=3)
 def ablations(settings: dict[str, Any], preset: Preset = "compact") -> Experiment:
-    """Shared against separate spaces, hypernetwork against conditioning, and pooled against solved M."""
+    """Variants of the architecture. Shared or separate spaces, hypernetwork or conditioning, pooled or solved M."""
     from homm.experiments.ablations import Ablations
 
     return Ablations(preset, settings)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from homm.tables.model import TableModel
 
-app = typer.Typer(no_args_is_help=True, help="Predict the combinations in your own table that were never measured.")
+app = typer.Typer(no_args_is_help=True, help="Predict what your own table never measured.")
 
 Run = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `homm table fit` wrote.")]
 Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark, if the file leaves it ambiguous.")]
@@ -29,7 +29,9 @@ SHOWN_REASONS = 5
 @training_command(app)
 def fit(
     job: Job,
-    file: Annotated[Path, typer.Argument(help="A long table, one row a value: CSV, TSV, Parquet or xlsx.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A long table, one row a value: CSV, TSV, Parquet or xlsx.")
+    ],
     entity: Annotated[str, typer.Option(metavar="COL", help="What is measured, such as a station.")],
     condition: Annotated[list[str], typer.Option(metavar="COL", help="Under which condition. Repeat for several.")],
     input: Annotated[list[str], typer.Option(metavar="COL", help="What the target varies with. Repeat for several.")],
@@ -69,14 +71,16 @@ def fit(
 @app.command()
 def predict(
     run: Run,
-    queries: Annotated[Path, typer.Argument(help="Rows with the entity, condition and input columns.")],
+    queries: Annotated[
+        Path, typer.Argument(metavar="QUERIES", help="Rows with the entity, condition and input columns.")
+    ],
     out: OutFile,
     examples: Annotated[Path | None, typer.Option(help="Further measured rows, of new entities too.")] = None,
     decimal: Decimal = None,
     dates: Dates = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write the rows of QUERIES, in order, with a prediction, a 90% interval and how each was obtained."""
+    """Predict the rows of QUERIES. Each keeps its place, and gains a 90% interval and how it was obtained."""
     if out.exists() and any(own is not None and own.exists() and out.samefile(own) for own in (queries, examples)):
         raise InputError(f"{out} is also an input of this command. Choose another name for --out.")
     _answer(run, out, overwrite, lambda model: model.predict(queries, examples, decimal=decimal, dates=dates))
@@ -84,7 +88,7 @@ def predict(
 
 @app.command()
 def fill(run: Run, out: OutFile, overwrite: Overwrite = False) -> None:
-    """Predict every hole in the grid of entities, conditions and inputs."""
+    """Predict every hole. The grid is of entities, conditions and inputs."""
     _answer(run, out, overwrite, lambda model: model.fill())
 
 
