@@ -1,6 +1,6 @@
 """Time and peak memory of every feature, from Python and from the command line, small and ten times larger.
 
-python benchmarks/features.py [WORD]    # only the features whose name has that word
+python benchmarks/features.py [WORD...]    # only the features whose name has one of these
 
 The inputs are generated here, and nothing was tuned on them. Each measurement is a process of its own. A
 command is timed from start to exit; a call from Python is timed after the imports and any setting up.
@@ -86,8 +86,8 @@ FEATURES = {
     "Fill that table": ("", "homm.load('table{n}').fill()", "table fill table{n} --out new.csv"),
     "Fit 200 photos of 1024×768, 10 steps": (
         "",
-        "homm.fit_images('{n}/photos', backbone_steps={n}0, progress=False)",
-        "images fit {n}/photos --set backbone_steps={n}0 --out new",
+        "homm.fit_images('{n}/photos', backbone_steps=10, progress=False)",
+        "images fit {n}/photos --set backbone_steps=10 --out new",
     ),
     "Label 200 such photos": (
         "",
@@ -148,7 +148,7 @@ with tempfile.TemporaryDirectory() as scratch:
     succeed("-c", f"import numpy as np, homm\n{INPUTS}", folder=folder)
     print("| | Python | Python, 10× | Command | Command, 10× |\n|---|---|---|---|---|")
     for name, (before, call, command) in FEATURES.items():
-        if sys.argv[1:] and sys.argv[1] not in name:
+        if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
             continue
         calls, commands = ["", ""], ["", ""]
         for index, n in enumerate((1, 10)):

@@ -117,7 +117,10 @@ def _direct(
         ]
     )
     mean = torch.einsum("nc,cnk->nk", weights, torch.cat(candidates).double())
-    covariance = torch.cat([_scatter(torch.einsum("nc,cek->nek", own, completed)) for own in weights.split(64)])
+    # The triangular factor has the same sums of products in fewer rows, so the cost stops growing with `known`.
+    factor = torch.linalg.qr(completed.transpose(0, 1).flatten(1), mode="r").R.unflatten(1, (len(owner), -1))
+    factor = factor.transpose(0, 1).contiguous()
+    covariance = torch.cat([_scatter(torch.tensordot(own, factor, 1), len(known)) for own in weights.split(64)])
     added = least + (((weights @ same) * weights) * doubt[:, owner]).sum(dim=1)
     spread = sheet.expected.belief.covariance
     # Weights fitted to few entities flatter their own errors.
@@ -145,7 +148,7 @@ def _chained(
             products = errors.flatten(1) @ errors.flatten(1).T / errors.shape[1]
             weights = blend(products, torch.ones(len(errors), dtype=torch.bool), len(link.entities))
             z = torch.einsum("c,cnk->nk", weights.float(), link.candidates(z))
-            covariance = covariance + _scatter(torch.einsum("c,cek->ek", weights, errors)) * (
+            covariance = covariance + _scatter(torch.tensordot(weights, errors, 1), errors.shape[1]) * (
                 1 if seen else UNSEEN_CONTEXT
             )
         means.append(z.double())
@@ -178,8 +181,7 @@ def _completed(errors: Errors, present: Present, guides: Errors, guided: Present
     return torch.where(present.unsqueeze(-1), errors, sizes(errors, present) * typical)
 
 
-def _scatter(errors: Float[Tensor, "*task entity latent"]) -> Float[Tensor, "*task latent latent"]:
-    """The errors' covariance, widened in the directions that so few entities cannot have shown."""
-    count, latent = errors.shape[-2:]
-    seen = errors.mT @ errors / count
+def _scatter(errors: Float[Tensor, "*task row latent"], count: int) -> Float[Tensor, "*task latent latent"]:
+    """The covariance of `count` entities' errors, widened in the directions that so few cannot have shown."""
+    seen, latent = errors.mT @ errors / count, errors.shape[-1]
     return seen + trace(seen)[..., None, None] * torch.eye(latent) / latent / count

@@ -19,6 +19,8 @@ from homm.backbones.per_task import per_task
 from homm.episodes import Rows
 from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State
 
+WEIGHTS_AT_ONCE, NUMBERS_AT_ONCE, LEAST_ROWS = 2**21, 2**17, 32  # each task has a copy of every weight
+
 
 @dataclass(frozen=True)
 class MamlRecipe(Recipe):
@@ -50,7 +52,8 @@ class Maml(FewShot[MamlRecipe]):
             nn.init.zeros_(self.head.weight)
 
     def rows_at_once(self, examples: int) -> int:
-        return max(1, min(8192, 2**17 // self.encoder.input_shape.numel()))
+        tasks = WEIGHTS_AT_ONCE // sum(p.numel() for p in self.parameters())
+        return max(1, min(max(tasks * examples, LEAST_ROWS), NUMBERS_AT_ONCE // self.encoder.input_shape.numel()))
 
     def embed(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input ..."]:
         return x
