@@ -81,5 +81,5 @@ for name, write in CASES.items():
             "-m", "homm", *command.split(), "--out", "run", folder=scratch, most_gigabytes=2, most_seconds=30
         )
     print(f"{done.seconds:.1f} s, {done.gigabytes:.2f} GB: {done.printed.strip()[-200:]}", flush=True)
-    failed |= done.code != 1 or "limit" not in done.printed or "Traceback" in done.printed
+    failed |= done.code != 1 or "the limit of" not in done.printed or "Traceback" in done.printed
 sys.exit(failed)

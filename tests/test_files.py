@@ -143,6 +143,14 @@ def test_size_limits(tmp_path, monkeypatch):
         read_table(tmp_path / "table.csv", COLUMNS)
 
 
+def test_a_long_line_is_read_and_a_wide_one_is_refused_for_its_columns(tmp_path):
+    (tmp_path / "long.csv").write_text(f"name,note\nab,{'x' * 200_000}\ncd,y\n")
+    assert read_table(tmp_path / "long.csv", ["name"]).text("name").tolist() == ["ab", "cd"]
+    (tmp_path / "wide.csv").write_text("name" + ",column" * 30_000 + "\n1\n")
+    with pytest.raises(homm.HommError, match="2,000 columns"):
+        read_table(tmp_path / "wide.csv", ["name"])
+
+
 def test_text_is_never_written_as_a_formula(tmp_path):
     names = ["=1+1", "@SUM(A1)", "-2+3", "+cmd", "-1.5", "007"]
     frame = pd.DataFrame({"=name": names, "value": -1.5})

@@ -36,8 +36,7 @@ class Block(nn.Module):
         assert mean is not None and variance is not None
         scale = self.norm.weight * (variance + self.norm.eps).rsqrt()
         weight, bias = self.weight * scale[:, None, None, None], self.norm.bias - mean * scale
-        parts = [self.pooled(self._convolve(part, weight, bias), pool).relu_() for part in _chunks(x)]
-        return torch.cat(parts) if len(parts) > 1 else parts[0]
+        return _joined([self.pooled(self._convolve(part, weight, bias), pool).relu_() for part in _chunks(x)])
 
     def per_task(
         self, maps: Grouped, weight: Filters, scale: PerFilter, bias: PerFilter, transductive: bool
@@ -52,13 +51,15 @@ class Block(nn.Module):
             mean, variance = (own.view(tasks, -1) for own in channel_statistics(maps))
             scale = scale * (variance + norm.eps).rsqrt()
             return torch.addcmul(_flat(bias - mean * scale), self.pooled(maps), _flat(scale)).relu_()
+        assert norm.running_mean is not None and norm.running_var is not None
         mean, variance = norm.running_mean, norm.running_var
         if transductive:
             moments = self._patch_moments(maps.reshape(-1, weight.shape[2], *maps.shape[2:]))
             mean, variance = _output_statistics(moments.unflatten(0, (-1, tasks)).double().sum(0), weight)
         scale = scale * (variance + norm.eps).rsqrt()
-        maps = convolve(maps, weight * scale[..., None, None, None], self.stride)
-        return (self.pooled(maps) + _flat(bias - mean * scale)).relu_()
+        weight, bias = weight * scale[..., None, None, None], _flat(bias - mean * scale)
+        parts = _chunks(maps, tasks) if self.stride == 1 and weight.shape[2] <= FEW_CHANNELS else [maps]
+        return _joined([(self.pooled(convolve(part, weight, self.stride)) + bias).relu_() for part in parts])
 
     def pooled(self, maps: Maps, pool: bool = True) -> Maps:
         if not pool or self.stride > 1:
@@ -114,8 +115,8 @@ class Conv4(nn.Module):
         maps = x.transpose(0, 1).flatten(1, 2)
         for index, block in enumerate(self.blocks):
             assert isinstance(block, Block)
-            own = (weights[f"blocks.{index}.{name}"] for name in ("weight", "norm.weight", "norm.bias"))
-            maps = block.per_task(maps, *own, transductive=transductive)
+            weight, scale, bias = (weights[f"blocks.{index}.{name}"] for name in ("weight", "norm.weight", "norm.bias"))
+            maps = block.per_task(maps, weight, scale, bias, transductive)
         return self._reduce(maps).unflatten(1, (tasks, -1)).transpose(0, 1)
 
     def _inner(self, x: Maps) -> Maps:
@@ -141,5 +142,9 @@ def _flat(values: PerFilter) -> Float[Tensor, "task*filter 1 1"]:
     return values.reshape(-1, 1, 1)
 
 
-def _chunks(x: Maps) -> tuple[Maps, ...]:
-    return x.chunk(1 + x[:, 0].numel() // CHUNK_PIXELS) if x.is_cpu else (x,)
+def _chunks(x: Maps, tasks: int = 1) -> tuple[Maps, ...]:
+    return x.chunk(1 + tasks * x[:, 0].numel() // CHUNK_PIXELS) if x.is_cpu else (x,)
+
+
+def _joined(parts: list[Maps]) -> Maps:
+    return torch.cat(parts) if len(parts) > 1 else parts[0]

@@ -139,15 +139,7 @@ def _read_text(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, int, s
     if excess := _excess(str(decoded).count("\n") - HEADER_WITHIN, 0):
         raise InputError(excess)
     text = io.StringIO(str(decoded).removeprefix("\ufeff"), newline=None)
-    tops = {}
-    for separator in SEPARATORS:
-        text.seek(0)
-        tops[separator] = list(
-            islice(
-                csv.reader(islice(text, 10 * HEADER_WITHIN), delimiter=separator, skipinitialspace=True),
-                HEADER_WITHIN,
-            )
-        )
+    tops = {separator: _top(text, separator) for separator in SEPARATORS}
     separator = max(tops, key=lambda separator: _best_header(tops[separator], columns)[0])
     _, above = _best_header(tops[separator], columns)
     if not tops[separator]:
@@ -175,6 +167,17 @@ def _read_text(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, int, s
             f"Put quotes around a value that contains {separator!r}."
         )
     return frame.set_axis([_as_text(name) for name in header], axis=1), above + 2, separator
+
+
+def _top(text: io.StringIO, separator: str) -> list[list[str]]:
+    """The rows among which the header lies. Under the wrong separator, a whole line is one very long cell."""
+    text.seek(0)
+    limit = csv.field_size_limit(MOST_BYTES - 1)
+    try:
+        rows = csv.reader(islice(text, 10 * HEADER_WITHIN), delimiter=separator, skipinitialspace=True)
+        return [row[: MOST_COLUMNS + 1] for row in islice(rows, HEADER_WITHIN)]
+    finally:
+        csv.field_size_limit(limit)
 
 
 def _read_workbook(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, int]:
