@@ -228,7 +228,7 @@ def evaluation():
 
 def evaluation_race(name, data, shapes):
     """easyfsl is given its images already decoded and scaled."""
-    trainee = for_classes(data, "protonet", 0, changes={"normalise": False})
+    trainee = for_classes(data, "protonet", 0, changes={"normalise": False, "all_orientations": False})
     model, network = FewShotModel(trainee.network, Record()), stock_conv4(True, data.x.shape[1])
     with torch.no_grad():
         for ours, theirs in zip(compared(model.learner), compared(network), strict=True):

@@ -43,7 +43,7 @@ def test_prototypes_are_means_and_the_nearest_wins(trained):
 def test_in_all_orientations_turning_every_image_changes_nothing(backbone_run, trained):
     x, y, queries, _ = episode(0)
     for every, model in enumerate(
-        [trained("protonet"), homm.train(training_glyphs(), "protonet", start=backbone_run, all_orientations=True)]
+        [trained("protonet"), homm.train(training_glyphs().rotated(), "protonet", start=backbone_run)]
     ):
         upright, turned = (
             model.adapt(np.rot90(x, k, (1, 2)), y).predict_proba(np.rot90(queries, k, (1, 2))) for k in (0, 1)

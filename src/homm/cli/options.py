@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 import json
+import platform
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,6 +35,7 @@ Backbone = Annotated[
 ]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default, CUDA if there is one.")]
 Start = Annotated[Path | None, typer.Option(metavar="DIR", help="A run whose trained backbone to start from.")]
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 SETTINGS_TABLE = "set"
 PARAMETER_NAMES = ("progress", "preset", "learner", "domain", "table")
 HOW_IT_RUNS = ("out", "jobs", "cluster")
@@ -128,12 +131,20 @@ def add_training_command(
         if values["out"] is None or not job.is_finished(values["out"]):
             from homm.training.workplace import working
 
+            _keep_freed_memory()
             with working(command=job.command):
                 run(job, **values)
 
     command.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
     command.__annotations__ = {one.name: one.annotation for one in (*own, *common)}
     app.command(name, help=help)(command)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each step's memory back, and fault it in again at the next: up to a tenth of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in ((M_TRIM_THRESHOLD, 2**28), (M_MMAP_THRESHOLD, 2**25)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def parameters(function: Callable[..., Any], skip: int = 0) -> list[inspect.Parameter]:

@@ -36,6 +36,8 @@ class Labelled:
     groups: Int[np.ndarray, " class"]
     """Classes of one group are alike, as are the characters of one alphabet."""
     columns: tuple[str, ...] = ()
+    turned: bool = False
+    """Whether quarter turns count as classes."""
 
     @property
     def starts(self) -> Int[np.ndarray, " class"]:
@@ -60,6 +62,7 @@ class Labelled:
             names=tuple(f"{name}/rot{90 * turns:03}" for turns in range(4) for name in self.names),
             counts=np.tile(self.counts, 4),
             groups=np.concatenate([4 * self.groups + turns for turns in range(4)]),
+            turned=True,
         )
 
 

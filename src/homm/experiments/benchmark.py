@@ -18,7 +18,7 @@ from homm.report.page import Section, number
 
 TEST_SEED = 2017
 """Every learner and seed is scored on the same episodes."""
-VARIANTS = ("all_orientations", "full_context", "deeper", "first_order", "transductive")
+VARIANTS = ("full_context", "deeper", "first_order", "transductive")
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,8 @@ def _class_settings(
     fitted["queries"] = changes.get("queries", max(1, min(defaults.queries, smallest - changes.get("shots", 1))))
     fitted["shots"] = max(1, min(defaults.shots, smallest - fitted["queries"]))
     fitted["steps"] = min(defaults.steps, max(LEAST_STEPS, PASSES * len(data.x) // asked.inputs_per_step))
+    if data.turned and not frozen and hasattr(defaults, "all_orientations"):
+        fitted["all_orientations"] = True
     if earlier is not None:
         fitted |= {
             "backbone_steps": 0,

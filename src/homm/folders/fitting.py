@@ -11,7 +11,6 @@ import numpy as np
 from homm.domains.classes import Labelled
 from homm.errors import InputError
 from homm.fewshot.model import FewShotModel
-from homm.fewshot.network import is_pretrained
 from homm.fewshot.pictures import episodes_section
 from homm.fewshot.scoring import accuracies, guesses, margin
 from homm.fewshot.training import Backbone, for_classes, images_for, needs_training
@@ -65,8 +64,6 @@ def fit_folder(
         data, rng = images_for(source, backbone, start, size), np.random.default_rng([seed, 0, 5])
         trained = needs_training(learner, backbone, start, settings)
         train, held_out, note = _divide(data, trained, rng)
-        if rotations and learner == "protonet" and not is_pretrained(backbone):
-            settings = {"all_orientations": True} | settings
         trainee = for_classes(train.rotated() if rotations else train, learner, seed, backbone, start, settings)
         model = trainee.train(progress)
         scores, sections = _score(model, held_out, rng) if held_out is not None else ({}, [])

@@ -36,7 +36,7 @@ class Recipe(Checked):
     depth: int = 2
     normalise: bool = True
     mixed_precision: bool = True
-    backbone_steps: int = 9000
+    backbone_steps: int = 8000
     backbone_ways: int = 120
     backbone_shots: int = 1
     backbone_learning_rate: float = 1e-2
