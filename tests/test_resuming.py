@@ -155,8 +155,11 @@ def test_a_foreign_folder_is_not_resumed(tmp_path):
 
 
 def steps_saved(run):
-    checkpoints = list(run.glob("unfinished/checkpoint*"))
-    return json.loads(read_tensors(checkpoints[0])[1]["log"])["done"] if checkpoints else 0
+    if not (checkpoints := list(run.glob("unfinished/checkpoint*"))):
+        return 0
+    # safetensors opens a file twice, and a live run may replace it in between.
+    (copy := run.with_name("copy")).write_bytes(checkpoints[0].read_bytes())
+    return json.loads(read_tensors(copy)[1]["log"])["done"]
 
 
 def train_saving_every_step(run):
