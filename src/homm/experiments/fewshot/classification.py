@@ -62,8 +62,9 @@ class Classification(Benchmark):
         most = model.learner.most_ways or len(test.names)
         if most < self.shapes[0][0]:
             raise InputError(f"The model tells {most} classes apart, and the episodes have {self.shapes[0][0]}.")
+        episodes = {shape: own for shape, own in episodes.items() if shape[0] <= most}
         features = embed_used(model, test.x, *episodes.values())
-        guessed = {shape: guesses(model.learner, features, own) for shape, own in episodes.items() if shape[0] <= most}
+        guessed = {shape: guesses(model.learner, features, own) for shape, own in episodes.items()}
         scores = {f"{n}-way {k}-shot": accuracies(own, episodes[n, k]) for (n, k), own in guessed.items()}
         first = episodes[self.shapes[0]]
         x, y = test.x[first.examples.x[0]], first.examples.y[0].argmax(-1).numpy()

@@ -50,10 +50,11 @@ class Maml(FewShot[MamlRecipe]):
         self.head = nn.Linear(self.encoder.size, 1 if self.settings.shared_head else self.goal.size)
         if self.settings.shared_head:
             nn.init.zeros_(self.head.weight)
+        self.tasks_at_once = WEIGHTS_AT_ONCE // sum(p.numel() for p in self.parameters())
 
     def rows_at_once(self, examples: int) -> int:
-        tasks = WEIGHTS_AT_ONCE // sum(p.numel() for p in self.parameters())
-        return max(1, min(max(tasks * examples, LEAST_ROWS), NUMBERS_AT_ONCE // self.encoder.input_shape.numel()))
+        rows = max(self.tasks_at_once * examples, LEAST_ROWS)
+        return max(1, min(rows, NUMBERS_AT_ONCE // self.encoder.input_shape.numel()))
 
     def embed(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input ..."]:
         return x
