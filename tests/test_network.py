@@ -88,12 +88,9 @@ def test_the_paper_preset_has_the_papers_sizes_and_schedule():
     assert 38e6 < in_h < 40e6
     (stage,) = learner.stages()
     assert stage.steps == 4000 * batches.steps_per_epoch
+    assert len({update.optimiser for update in stage.updates}) == 1
     rates = [
-        [
-            update.optimiser.param_groups[0]["lr"] * update.schedule(epoch * batches.steps_per_epoch)
-            for epoch in (99, 100, 5000)
-        ]
-        for update in stage.updates
+        [update.schedule(epoch * batches.steps_per_epoch) for epoch in (99, 100, 5000)] for update in stage.updates
     ]
     np.testing.assert_allclose(rates, [[3e-5, 3e-5 * 0.85, 3e-8], [1e-5, 1e-5 * 0.85, 1e-7]])
 

@@ -41,4 +41,4 @@ def prepare(domain: Domain, preset: str, seed: int, **overrides: Any) -> tuple[H
         network.target_scale.measure(rows.y)
         if network.columns is not None:
             network.columns.standardise.measure(rows.x)
-    return HommLearner(network, settings, batches.workload()), batches, blueprint
+    return HommLearner(network, settings, batches.workload()).to(default_device()), batches, blueprint

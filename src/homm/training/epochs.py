@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from homm.domains.base import Domain
-from homm.episodes import Episodes, MappingEpisodes, MetaBatch, Rows
+from homm.episodes import Episodes, MappingEpisodes, MetaBatch, QuestionEpisodes, Rows
 from homm.learners.homm.settings import Settings
-from homm.training.batches import Batches, Positions
-from homm.training.relations import split_pairs
+from homm.training.batches import QUESTION_TASKS, Batches, Positions
+from homm.training.relations import pad_pairs
 
 ROWS = 1024
 EPOCHS_PER_RENEWAL = 50
@@ -42,12 +42,14 @@ class EpochBatches(Batches):
         if kind == "basic":
             episodes = self._split(data, positions, rng)
             return MetaBatch(basic=episodes, library=library, described=self.described(positions, rng))
+        # As in the authors' code, a meta task is scored on the very examples that it is inferred from.
         if kind == "question":
-            return MetaBatch(library=library, questions=self.question_episodes(positions, rng))
-        examples, probes = split_pairs([self.mappings[index] for index in positions], ROWS, ROWS, rng)
+            tasks = torch.from_numpy(rng.permutation(len(self.tasks))[:QUESTION_TASKS]).repeat(2)
+            answers, phrases = self.answers[positions][:, tasks], self.phrases("question", positions)
+            return MetaBatch(library=library, questions=QuestionEpisodes(tasks, answers, len(tasks) // 2, phrases))
+        pairs = pad_pairs([rng.permutation(self.mappings[index])[:ROWS] for index in positions])
         return MetaBatch(
-            library=library,
-            mappings=MappingEpisodes(examples, probes, None, self.phrases("mapping", positions)),
+            library=library, mappings=MappingEpisodes(pairs, pairs, None, self.phrases("mapping", positions))
         )
 
     def _plan(self, epoch: int) -> list[tuple[str, Positions]]:

@@ -56,7 +56,7 @@ class HommLearner(Learner[MetaBatch]):
         self.library: Library
 
     def losses(self, batch: MetaBatch, stage: str) -> Losses:
-        with mixed_precision(self.library.device, self.settings.mixed_precision):
+        with mixed_precision(self.network.log_confidence.device, self.settings.mixed_precision):
             return self._losses(batch, stage)
 
     def _losses(self, batch: MetaBatch, stage: str) -> Losses:
@@ -183,18 +183,21 @@ class HommLearner(Learner[MetaBatch]):
                 Stage(WARM_UP, warm, (rising,), clip=1.0),
                 Stage(MAIN, settings.steps - warm, (falling,), clip=1.0),
             ]
+        optimiser = self._optimiser(1.0)
         updates = (
-            self._decaying(settings.learning_rate, BASE_DECAY, BASE_FLOOR, basic=True),
-            self._decaying(settings.meta_learning_rate, settings.meta_decay, settings.meta_floor, basic=False),
+            self._decaying(optimiser, settings.learning_rate, BASE_DECAY, BASE_FLOOR, basic=True),
+            self._decaying(optimiser, settings.meta_learning_rate, settings.meta_decay, settings.meta_floor, False),
         )
         return [Stage(MAIN, settings.epochs * self.steps_per_epoch, updates)]
 
-    def _decaying(self, rate: float, decay: float, floor: float, basic: bool) -> Update:
-        """The paper's schedule, in which basic tasks and meta tasks each have an optimiser."""
+    def _decaying(
+        self, optimiser: torch.optim.Optimizer, rate: float, decay: float, floor: float, basic: bool
+    ) -> Update:
+        """The paper's schedule: one optimiser, with one rate for basic tasks and another for meta tasks."""
         period = EPOCHS_PER_DECAY * self.steps_per_epoch
         return Update(
-            self._optimiser(rate),
-            lambda step: max(decay ** (step // period), floor / rate),
+            optimiser,
+            lambda step: max(rate * decay ** (step // period), floor),
             lambda losses: ("basic" in losses) == basic,
         )
 

@@ -20,8 +20,8 @@ from homm.learners.homm.language_encoders import KernelEncoder, RecurrentEncoder
 from homm.learners.homm.pooled import PooledMetaNetwork
 from homm.learners.homm.settings import Settings
 from homm.learners.homm.solved import Prior, solve
-from homm.learners.homm.task_networks import TASK_NETWORKS, Embedding, LinearTaskNetwork
-from homm.networks import Columns, Standardise, mixed_precision, mlp
+from homm.learners.homm.task_networks import TASK_NETWORKS, DeepTaskNetwork, Embedding, LinearTaskNetwork
+from homm.networks import Columns, Standardise, activation, mixed_precision, mlp
 
 Latents = Float[Tensor, "*#task row latent"]
 
@@ -29,8 +29,10 @@ Latents = Float[Tensor, "*#task row latent"]
 class Level(nn.Module):
     """What tells basic tasks, mappings and questions apart: how targets enter Z and outputs leave it."""
 
-    def __init__(self, decoder: nn.Module, target_encoder: nn.Module | None = None) -> None:
+    def __init__(self, decoder: nn.Module, target_encoder: nn.Module | None = None, gain: float = 1.0) -> None:
+        """Without a `target_encoder`, T is the transpose of a linear `decoder`, times `gain`."""
         super().__init__()
+        self.gain = gain
         self.decoder = decoder
         self.target_encoder = target_encoder
         self.prior: Prior | None = None
@@ -41,7 +43,7 @@ class Level(nn.Module):
         if self.target_encoder is None:
             if not isinstance(self.decoder, nn.Linear):
                 return y
-            return y @ self.decoder.weight * self.decoder.in_features**0.5
+            return y @ self.decoder.weight * self.gain
         return self.target_encoder(y, examples.actions)
 
 
@@ -102,23 +104,28 @@ class Network(nn.Module):
                 f"The solved M needs a linear decoder, and the domain's is a {type(decoder).__name__}. "
                 "Return a torch.nn.Linear, or use preset='compact'."
             )
+        supplied = encoder, decoder
         self.columns = Columns(signature) if encoder is None else None
         self.target_scale = Standardise(1 if signature.actions else signature.outputs)
         if encoder is None:
             assert self.columns is not None
             encoder = mlp([self.columns.size, *[settings.input_width] * 2, latent], settings.activation)
+            if settings.input_activation:
+                encoder.append(activation(settings.activation))
         self.input_encoder = encoder
         self.engine = Engine(settings)
         self.separate_engine = None if settings.shared else Engine(settings)
 
         untied = not solved and (signature.actions or decoder is not None)
+        gain = 1.0 if settings.unit_targets else latent**0.5
         self.basic = Level(
             decoder if decoder is not None else nn.Linear(latent, signature.outputs, bias=settings.modern),
             TargetEncoder(signature, settings) if untied else None,
+            gain,
         )
         self.mapping = Level(nn.Identity())
-        self.question = Level(nn.Linear(latent, 1))
-        self.log_confidence = nn.Parameter(torch.tensor(1.5))
+        self.question = Level(nn.Linear(latent, 1), gain=gain)
+        self.log_confidence = nn.Parameter(torch.tensor(1.5 if settings.modern else 0.0))
         self.embedding_size = latent
         if solved:
             task_network, free = self.engine.task_network, settings.free_weights
@@ -135,6 +142,19 @@ class Network(nn.Module):
             self.language_encoder = RecurrentEncoder(grammar, settings)
         elif grammar.slots:
             self.language_encoder = KernelEncoder(grammar, latent, self.embedding_size)
+        if not settings.modern:
+            self._initialise_as_published(keep=[module for module in supplied if module is not None])
+
+    def _initialise_as_published(self, keep: list[nn.Module]) -> None:
+        """Glorot's weights and zero biases, and unit vectors for a T that is tied to O. H's weight heads stay."""
+        heads = [module.weight_heads for module in self.modules() if isinstance(module, DeepTaskNetwork)]
+        kept = set(nn.ModuleList([*keep, *heads]).modules())
+        tied = [level.decoder for level in (self.basic, self.question) if level.target_encoder is None]
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear) and layer not in kept:
+                (nn.init.orthogonal_ if layer in tied else nn.init.xavier_uniform_)(layer.weight)
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
 
     @property
     def meta_engine(self) -> Engine:

@@ -37,6 +37,8 @@ class Settings(Checked):
     language_layers: int = 0
     activation: Activation = "silu"
     modern: bool = True
+    input_activation: bool = False
+    unit_targets: bool = False
 
     # The objectives.
     language: bool = True
@@ -115,9 +117,11 @@ _PAPER = Settings(
     language_layers=2,
     activation="leaky_relu",
     modern=False,
+    input_activation=True,
+    unit_targets=True,
+    question_weight=1.0,
     derived=False,
     behaviour_weight=0.0,
-    latent_weight=1.0,
     loss_power=1.0,
     few_shot_share=0.0,
     refresh_every=0,
@@ -156,6 +160,9 @@ def preset_settings(preset: str, signature: Signature, **overrides: Any) -> Sett
     if preset not in _PRESETS:
         raise InputError(f"Unknown preset {preset!r}; choose from {', '.join(_PRESETS)}.")
     settings = _PRESETS[preset][signature.actions].changed(overrides)
+    if preset == "paper" and "latent_weight" not in overrides:
+        # The authors sum a mapping's squared error over Z, and `latent_weight` multiplies its mean.
+        settings = settings.changed({"latent_weight": settings.latent})
     length, other = ("epochs", "steps") if settings.schedule == "epochs" else ("steps", "epochs")
     if other in overrides:
         raise InputError(f"The {settings.schedule} schedule counts its length in {length}, not in {other}.")
