@@ -6,11 +6,12 @@ from collections.abc import Iterator, MutableMapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import FileLock
 from torch import Tensor
 
 from homm.api.tasks import KINDS, Embedded, check_owner
 from homm.errors import InputError
-from homm.runs.folder import new_file
+from homm.runs.folder import STORE_LOCK, new_file, reporting
 from homm.runs.saved import read_own
 from homm.runs.tensors import write_tensors
 
@@ -53,11 +54,13 @@ class Store(MutableMapping[str, Embedded]):
     def write(self, path: Path) -> None:
         """Apply what changed here since `path` was last read or written, and keep what others put there."""
         before = self._on_disk.get(path.resolve(), {})
-        saved = read_embedded(self._model, path) if path.exists() else {}
-        kept = {name: item for name, item in saved.items() if name in self or name not in before}
-        changed = {name: item for name, item in self.items() if name not in kept or item is not before.get(name)}
-        tensors = {f"{type(item).__name__}/{name}": item.z for name, item in (kept | changed).items()}
-        if tensors or saved:
+        if not self and not before:
+            return
+        with reporting(path), FileLock(path.with_name(STORE_LOCK)):
+            saved = read_embedded(self._model, path) if path.exists() else {}
+            kept = {name: item for name, item in saved.items() if name in self or name not in before}
+            changed = {name: item for name, item in self.items() if name not in kept or item is not before.get(name)}
+            tensors = {f"{type(item).__name__}/{name}": item.z for name, item in (kept | changed).items()}
             with new_file(path, overwrite=True) as staging:
                 write_tensors(staging, tensors, model=self._model.fingerprint)
         self._on_disk[path.resolve()] = dict(self._items)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+import warnings
 from contextlib import nullcontext, redirect_stdout
 from itertools import count
 from pathlib import Path
@@ -14,7 +15,7 @@ import typer
 
 from homm import __version__
 from homm.cli import benchmarks, experiments, images, reproduce, table  # noqa: F401 (each adds its commands)
-from homm.cli.options import OutRun, Overwrite, saved_command
+from homm.cli.options import Command, OutRun, Overwrite, saved_command
 from homm.errors import HommError, RunError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -62,12 +63,18 @@ def rerun(run: Annotated[Path, typer.Argument(metavar="DIR", help="A run that a 
     app([*map(str, name), "--config", str(run), "--out", str(out)], prog_name="homm")
 
 
+for group in (app, experiments.app, table.app, images.app):
+    for command in group.registered_commands:
+        command.cls = Command
+
+
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a console may lack characters that users' names have
     try:
         silent = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0"  # the first process speaks
-        with redirect_stdout(io.StringIO()) if silent else nullcontext():
+        with redirect_stdout(io.StringIO()) if silent else nullcontext(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # the plots' font lacks some scripts
             app(arguments, prog_name="homm")
     except HommError as error:
         typer.echo(f"Error: {error}", err=True)

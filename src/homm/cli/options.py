@@ -7,12 +7,14 @@ import inspect
 import json
 import platform
 import tomllib
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from homm.errors import InputError, RunError
 from homm.learners.names import LEARNERS
@@ -40,6 +42,17 @@ SETTINGS_TABLE = "set"
 PARAMETER_NAMES = ("progress", "preset", "learner", "domain", "table")
 HOW_IT_RUNS = ("out", "jobs", "cluster")
 """Options that do not decide the result, and so are not saved with it."""
+
+
+class Command(TyperCommand):
+    """Refuses a second value for an option that takes one, where the parser would keep the last."""
+
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        *_, given = self.make_parser(context).parse_args(list(arguments))
+        for option, count in Counter(given).items():
+            if count > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                raise InputError(f"{option.opts[0]} takes one value, and was given {count} times.")
+        return super().parse_args(context, arguments)
 
 
 @dataclass(frozen=True)
@@ -102,7 +115,10 @@ def _common(
     device: Device = None,
     tensorboard: Annotated[Path | None, typer.Option(metavar="DIR", help="Log the losses there.")] = None,
 ) -> Job:
-    settings = context.meta.get(SETTINGS_TABLE, {}) | dict(map(_parsed, changes or []))
+    given = [_parsed(change) for change in changes or []]
+    if repeated := [name for name, count in Counter(name for name, _ in given).items() if count > 1]:
+        raise InputError(f"--set {repeated[0]} takes one value, and was given several.")
+    settings = context.meta.get(SETTINGS_TABLE, {}) | dict(given)
     if taken := [name for name in settings if name in context.params or name in PARAMETER_NAMES]:
         raise InputError(f"Unknown setting {taken[0]!r}: that is an option's name.")
     command = {"name": context.command_path.split()[1:], "options": {"seed": seed, SETTINGS_TABLE: settings}}

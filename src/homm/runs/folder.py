@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
@@ -22,7 +23,10 @@ FORMAT_VERSION = 1
 SETTINGS, RESULTS, REPORT = "settings.json", "results.json", "report.html"
 WEIGHTS, STORE, RECORDS, LINKS = (f"{name}.safetensors" for name in ("weights", "store", "rows", "links"))
 UNFINISHED, LOCK, CHECKPOINT = "unfinished", "lock", "checkpoint-"
-_RUN_FILES = re.compile(rf"{SETTINGS}|{RESULTS}|{REPORT}|{WEIGHTS}|{STORE}|{RECORDS}|{LINKS}|seed-\d+|\.DS_Store")
+STORE_LOCK = ".store.lock"
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_OTHER_FILES = rf"seed-\d+|{STORE_LOCK}|\.store-\w+\.safetensors|\.DS_Store"
+_RUN_FILES = re.compile(rf"{SETTINGS}|{RESULTS}|{REPORT}|{WEIGHTS}|{STORE}|{RECORDS}|{LINKS}|{_OTHER_FILES}")
 _UNFINISHED_FILES = re.compile(rf"{LOCK}|new|\.?{CHECKPOINT}.*\.safetensors|\.DS_Store")
 Location = str | PathLike[str]
 
@@ -35,7 +39,7 @@ def new_run(out: Location, overwrite: bool = False, resume: bool = False) -> Ite
     """
     target = Path(out).expanduser().resolve()
     unfinished = target / UNFINISHED
-    with reporting(target):
+    with reporting(target, only_within=True):
         overwrite = _check_free(target, overwrite, resume)
         created = not target.exists()
         unfinished.mkdir(parents=True, exist_ok=True)
@@ -81,12 +85,18 @@ def new_file(out: Location, overwrite: bool = False) -> Iterator[Path]:
     with reporting(target):
         if target.is_dir():
             raise RunError(f"{target} is a folder; name a file.")
+        taken = RunError(f"{target} already exists. Choose another name, or ask to overwrite it.")
         if target.exists() and not overwrite:
-            raise RunError(f"{target} already exists. Choose another name, or ask to overwrite it.")
+            raise taken
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield staging
             _flush(staging)
+            if not overwrite:
+                try:
+                    target.touch(exist_ok=False)  # of two processes that chose this name, one alone gets it
+                except FileExistsError:
+                    raise taken from None
             staging.replace(target)
         finally:
             staging.unlink(missing_ok=True)
@@ -172,8 +182,17 @@ def _beside(target: Path) -> Path:
 
 
 @contextmanager
-def reporting(target: Path) -> Iterator[None]:
+def reporting(target: Path, only_within: bool = False) -> Iterator[None]:
+    """Report an `OSError` as a failure to write `target`.
+
+    With `only_within`, which is for code that also runs the user's own, an error about another file stays as it is.
+    """
     try:
         yield
     except OSError as error:
+        if only_within:
+            about = Path(error.filename) if isinstance(error.filename, str | PathLike) else None
+            related = about is not None and (about.is_relative_to(target) or target.is_relative_to(about))
+            if not related and (about is not None or error.errno not in _FULL_DISK):
+                raise
         raise RunError(f"Cannot write {target}: {error.strerror or error}.") from None
