@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
@@ -15,12 +16,13 @@ from torch.nn import functional
 from homm.episodes import Signature
 
 Activation = Literal["leaky_relu", "silu"]
+_SEEDING = threading.RLock()  # the random state belongs to the process, so threads take turns
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Initialise modules from `seed`, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(devices=[]):
+    with _SEEDING, torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         torch.default_generator.manual_seed(seed)
         yield
 

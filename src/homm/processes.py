@@ -26,12 +26,14 @@ Result = TypeVar("Result")
 _TOGETHER = ContextVar("together", default=False)
 
 
-def join(device: torch.device) -> None:
+def join(device: torch.device, shared_gpu: bool = False) -> None:
     """Meet the other processes, if torchrun started several."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ and not distributed.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        # NCCL needs a GPU for each process. Gloo also serves processes that share one.
+        separate = device.type == "cuda" and not shared_gpu
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if separate else "gloo")
         atexit.register(distributed.destroy_process_group)
 
 

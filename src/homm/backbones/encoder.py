@@ -43,8 +43,14 @@ class Encoder(nn.Module):
             features = processes.shared(lambda part: self.backbone(part).flatten(1).to(x.dtype), x)
         return self.finish(features)
 
-    def finish(self, features: Float[Tensor, "input feature"]) -> Float[Tensor, "input feature"]:
-        return features if self.centre is None else NORM * functional.normalize(self.centre(features), dim=-1)
+    def finish(self, features: Float[Tensor, "input feature"], running: bool = False) -> Float[Tensor, "input feature"]:
+        """With `running`, the centring uses its running statistics even in training."""
+        if (centre := self.centre) is None:
+            return features
+        centred = (
+            functional.batch_norm(features, centre.running_mean, centre.running_var) if running else centre(features)
+        )
+        return NORM * functional.normalize(centred, dim=-1)
 
     def maps(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input channel height width"]:
         """The last maps before pooling, where the backbone has a `maps` method; otherwise its output."""

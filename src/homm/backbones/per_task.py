@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -16,6 +16,9 @@ from homm.backbones.conv4 import Conv4
 from homm.backbones.dense import Dense
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+# `functional_call` swaps the module's weights, and the choice of kernels belongs to the process. Threads
+# take turns, so that each sees its own weights and puts back what it found.
+_TURN = threading.RLock()
 
 
 def per_task(
@@ -31,12 +34,12 @@ def per_task(
     def one(own: dict[str, Tensor], rows: Tensor) -> Tensor:
         return functional_call(module, own, (rows,))
 
-    with _plain_kernels(), _statistics(module, transductive):
+    with _TURN, _plain_kernels(), _statistics(module, transductive):
         try:
             return vmap(one, randomness="different")(dict(weights), x)
         except RuntimeError:  # vmap takes no recurrent layer, and no branch on a value
             pass
-        with torch.backends.mkldnn.flags(enabled=False), torch.backends.cudnn.flags(enabled=False):
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), torch.backends.cudnn.flags(enabled=False):
             return torch.stack([one({name: own[i] for name, own in weights.items()}, x[i]) for i in range(len(x))])
 
 
@@ -46,8 +49,7 @@ def _plain_kernels() -> Iterator[None]:
     fast = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "There is a performance drop|TF32 acceleration")
+        with sdpa_kernel(SDPBackend.MATH):
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fast)

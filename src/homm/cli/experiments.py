@@ -25,7 +25,7 @@ def _run(
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="How many seeds to run, counting up from --seed.")] = 1,
     out: Annotated[Path | None, typer.Option(help="The run folder. By default, a new one under runs/.")] = None,
     jobs: Annotated[int, typer.Option(min=1, help="How many seeds to run at once.")] = 1,
-    cluster: Annotated[Literal["dask", "ray"] | None, typer.Option(help="Run the seeds on your cluster.")] = None,
+    cluster: Annotated[Literal["dask"] | None, typer.Option(help="Run the seeds on your cluster.")] = None,
 ) -> None:
     from homm.experiments.runner import reproduce
     from homm.report.page import print_headlines
@@ -77,14 +77,11 @@ def _default_folder(job: Job) -> Path:
 
 
 def _back_end(cluster: str | None) -> AbstractContextManager[Any]:
-    """Dask finds its scheduler by DASK_SCHEDULER_ADDRESS, and Ray by RAY_ADDRESS; without, each starts its own."""
+    """Dask finds its scheduler by DASK_SCHEDULER_ADDRESS, and without that starts one."""
     if cluster is None:
         return nullcontext()
     from joblib import parallel_config
 
-    if cluster == "ray":
-        optional("ray.util.joblib", "ray", "--cluster ray").register_ray()
-        return parallel_config("ray")
     stack = ExitStack()
     stack.enter_context(optional("distributed", "dask", "--cluster dask").Client())
     stack.enter_context(parallel_config("dask"))

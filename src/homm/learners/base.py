@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -53,6 +53,14 @@ class Learner(nn.Module, ABC, Generic[Batch]):
     """Anything that the loop can train. What must survive a checkpoint belongs in `state_dict`."""
 
     settings: Any
+
+    def train(self, mode: bool = True) -> Self:
+        """cuDNN cannot differentiate a recurrent layer in eval mode. Without dropout its two modes are the same."""
+        super().train(mode)
+        for layer in self.modules():
+            if isinstance(layer, nn.RNNBase) and not layer.dropout:
+                layer.train()
+        return self
 
     @abstractmethod
     def stages(self) -> list[Stage]:

@@ -127,8 +127,12 @@ class FewShot(Learner[PooledEpisodes], Generic[Settings]):
 
     def losses(self, batch: PooledEpisodes, stage: str) -> Losses:
         # A backbone that has been trained keeps its statistics while the learner is fitted to it.
+        share = 1 if stage == BACKBONE else self.settings.backbone_share
         for part in self.encoder.children():
-            part.train(stage == BACKBONE or self.settings.backbone_share >= 1)
+            part.train(share >= 1)
+        for layer in self.encoder.modules():
+            if isinstance(layer, nn.RNNBase) and share > 0:
+                layer.train()  # cuDNN cannot differentiate it in eval mode
         if stage == BACKBONE:
             wide = looked_up(batch.episodes, self.encoder(batch.pool))
             logits = self.closeness(prototypes(wide.examples), wide.probes.x)

@@ -97,9 +97,10 @@ class Checkpoint:
             return
         tensors, logged = saved
         weights = {name.removeprefix("weights/"): part for name, part in tensors.items() if name.startswith("weights/")}
-        for name, buffer in self.learner.named_buffers():
+        for name, buffer in list(self.learner.named_buffers()):
             if name in weights and not buffer.numel():  # one that training fills
-                buffer.resize_(weights[name].shape)
+                owner, _, attribute = name.rpartition(".")
+                setattr(self.learner.get_submodule(owner), attribute, buffer.new_empty(weights[name].shape))
         try:
             self.learner.load_state_dict(weights)
         except RuntimeError:

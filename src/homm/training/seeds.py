@@ -1,10 +1,11 @@
-"""Runs one job for each seed, through joblib, so that its Dask and Ray back ends serve a cluster."""
+"""Runs one job for each seed, through joblib, so that its Dask back end serves a cluster."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import TypeVar
 
 from joblib import Parallel, delayed
@@ -24,7 +25,11 @@ def each_seed(job: Callable[[int], Result], seeds: Sequence[int], jobs: int) -> 
     place, parallel = workplace(), min(jobs, len(seeds)) > 1
     # Ctrl-C reaches the workers too. They are given time to save, and no further seed is begun.
     with deferred_stop(parallel) as stop_asked:
-        calls = (delayed(_run)(job, seed, place, parallel) for seed in seeds if not stop_asked())
+        calls = (
+            delayed(_run)(job, seed, replace(place, worker=index * parallel), parallel)
+            for index, seed in enumerate(seeds)
+            if not stop_asked()
+        )
         results = Parallel(jobs if parallel else 1, pre_dispatch="n_jobs", batch_size=1)(calls)
     if None in results:
         raise KeyboardInterrupt

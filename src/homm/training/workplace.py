@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ class Workplace:
     """The command line's options, which are saved with the run."""
     label: str = "model"
     trained: int = 0
+    worker: int = 0
+    """The position among the seeds that run at once."""
 
     def next_name(self) -> str:
         """A name for the next model trained here, which is the same when the run is resumed."""
@@ -74,7 +77,8 @@ def running(
         if tensorboard is not None:
             optional("torch.utils.tensorboard", "tensorboard", "TensorBoard")
             stack.enter_context(working(tensorboard=Path(tensorboard).expanduser().resolve()))
-        processes.join(default_device())
+        crowded = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > torch.cuda.device_count()
+        processes.join(default_device(), shared_gpu=crowded or ":" in (workplace().device or ""))
         if out is None:
             yield None
             return
@@ -91,17 +95,37 @@ def running(
 
 
 def default_device() -> torch.device:
-    """The device that was asked for, or else CUDA if there is one. Under torchrun each process has its own GPU."""
-    asked = workplace().device or ("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, number = asked.lower().partition(":")
-    if asked.lower() == "cpu":
+    """The device that was asked for, or else a GPU that works, or else the CPU.
+
+    Unless one is named, the processes of torchrun and the seeds that run at once are dealt out over the GPUs.
+    """
+    place = workplace()
+    kind, _, number = (place.device or "cuda").lower().partition(":")
+    if (kind, number) == ("cpu", ""):
         return torch.device("cpu")
     if kind != "cuda" or not (number or "0").isdecimal():
-        raise InputError(f"The device must be cpu, cuda or cuda:N; got {asked!r}.")
-    index = int(number or os.environ.get("LOCAL_RANK", "0"))
-    if index >= torch.cuda.device_count():
-        raise InputError(f"There is no device cuda:{index}; PyTorch sees {torch.cuda.device_count()} GPUs here.")
-    return torch.device(kind, index)
+        raise InputError(f"The device must be cpu, cuda or cuda:N; got {place.device!r}.")
+    count = torch.cuda.device_count()
+    if place.device is not None and int(number or 0) >= count:
+        raise InputError(f"There is no device cuda:{number or 0}; PyTorch sees {count} GPUs here.")
+    turn = int(os.environ.get("LOCAL_RANK", place.worker))
+    candidates = [int(number)] if number else [(turn + offset) % count for offset in range(count)]
+    for index in candidates:
+        if _fault(index) is None:
+            return torch.device("cuda", index)
+    if place.device is None:
+        return torch.device("cpu")
+    raise InputError(f"This PyTorch cannot run on cuda:{candidates[0]}: {_fault(candidates[0])} Use --device cpu.")
+
+
+@cache
+def _fault(index: int) -> str | None:
+    """Why nothing runs on this GPU. PyTorch also lists cards that it was built without kernels for."""
+    try:
+        torch.ones(1, device=torch.device("cuda", index)).add(1).item()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0].rstrip(".") + "."
+    return None
 
 
 @contextmanager

@@ -60,6 +60,9 @@ class Maml(FewShot[MamlRecipe]):
         return x
 
     def adapt(self, examples: Rows) -> State:
+        if torch.is_inference_mode_enabled():  # the inner loop needs autograd, which that mode rules out
+            with torch.inference_mode(False), torch.no_grad():
+                return self.adapt(examples.each(torch.clone))
         settings, (tasks, _, ways) = self.settings, examples.y.shape
         start = {f"backbone.{name}": p for name, p in self.encoder.backbone.named_parameters() if p.requires_grad}
         head = {f"head.{name}": p[:ways].expand(ways, *p.shape[1:]) for name, p in self.head.named_parameters()}
@@ -83,7 +86,6 @@ class Maml(FewShot[MamlRecipe]):
     def answer(self, state: State, queries: Features) -> Outputs:
         backbone = {name.removeprefix("backbone."): own for name, own in state.items() if name.startswith("backbone.")}
         features = per_task(self.encoder.backbone, backbone, queries, self.settings.transductive).flatten(2)
-        if self.encoder.centre is not None:
-            self.encoder.centre.eval()  # statistics must not mix tasks
-            features = self.encoder.finish(features.flatten(0, 1)).view(features.shape)
+        # Running statistics, since those of the batch would mix tasks.
+        features = self.encoder.finish(features.flatten(0, 1), running=True).view(features.shape)
         return torch.baddbmm(state["head.bias"].unsqueeze(1), features, state["head.weight"].mT)
