@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import homm
-from homm.files import reading
+from homm.files import cells
 from homm.files.dates import dates
 from homm.files.numbers import numbers
 from homm.files.reading import read_table
@@ -103,7 +103,6 @@ def test_parquet_workbooks_and_data_frames(tmp_path):
         (dated("01/02/2024", "03/02/2024"), "row 2.*--dates dmy"),
         (dated("13/01/2024", "02/14/2024"), "row 3.*not a date"),
         ("place;kind;day;value\na;b;1;1.234\n", "row 2.*--decimal"),
-        ("place,kind,day,value\na,b,1,$5\na,c,1,$7\n", "row 2.*remove the units"),
         ("place,kind,day,value\na,b,1,\n", "no values in its target"),
         (CLEAN.replace("kind,", "kind,kind,"), "2 columns named 'kind'"),
         ("place,kind,day,value\n", "no rows"),
@@ -138,7 +137,7 @@ def test_names_that_differ_in_case_stay_apart_when_both_were_measured():
 
 def test_size_limits(tmp_path, monkeypatch):
     (tmp_path / "table.csv").write_text(CLEAN, encoding="utf-8")
-    monkeypatch.setattr(reading, "MOST_ROWS", 3)
+    monkeypatch.setattr(cells, "MOST_ROWS", 3)
     with pytest.raises(homm.HommError, match="over the limit of 3 rows"):
         read_table(tmp_path / "table.csv", COLUMNS)
 

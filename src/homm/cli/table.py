@@ -23,6 +23,9 @@ Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mar
 Dates = Annotated[
     Literal["dmy", "mdy"] | None, typer.Option(help="The order in dates, if the file leaves it ambiguous.")
 ]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A text file's encoding, such as cp1250. By default it is detected.")
+]
 SHOWN_REASONS = 5
 
 
@@ -42,12 +45,13 @@ def fit(
     ] = None,
     decimal: Decimal = None,
     dates: Dates = None,
+    encoding: Encoding = None,
 ) -> None:
     """Fit a table, and validate on entities that are held out."""
     from homm.report.page import print_headlines
     from homm.runs.folder import REPORT
     from homm.tables.fitting import fit_table
-    from homm.tables.report import validation_section
+    from homm.tables.report import read_as, validation_section
 
     model = fit_table(
         file,
@@ -58,6 +62,7 @@ def fit(
         categorical=categorical or (),
         decimal=decimal,
         dates=dates,
+        encoding=encoding,
         seed=job.seed,
         out=out,
         **job.options,
@@ -65,7 +70,7 @@ def fit(
     )
     section = validation_section(model)
     print_headlines([section])
-    typer.echo(f"{section.text}\nReport: {out / REPORT}")
+    typer.echo(f"{section.text}\n{read_as(model)}\nReport: {out / REPORT}")
 
 
 @app.command()
@@ -78,12 +83,18 @@ def predict(
     examples: Annotated[Path | None, typer.Option(help="Further measured rows, of new entities too.")] = None,
     decimal: Decimal = None,
     dates: Dates = None,
+    encoding: Encoding = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Predict the rows of QUERIES. Each keeps its place, and gains a 90% interval and how it was obtained."""
     if out.exists() and any(own is not None and own.exists() and out.samefile(own) for own in (queries, examples)):
         raise InputError(f"{out} is also an input of this command. Choose another name for --out.")
-    _answer(run, out, overwrite, lambda model: model.predict(queries, examples, decimal=decimal, dates=dates))
+    _answer(
+        run,
+        out,
+        overwrite,
+        lambda model: model.predict(queries, examples, decimal=decimal, dates=dates, encoding=encoding),
+    )
 
 
 @app.command()
@@ -102,6 +113,7 @@ def sample(out: OutFile, overwrite: Overwrite = False) -> None:
 
 
 def _answer(run: Path, out: Path, overwrite: bool, ask: Callable[[TableModel], pd.DataFrame]) -> None:
+    from homm.files.text import encoding_note
     from homm.front import load
     from homm.tables.model import METHOD, PREDICTION, TableModel
 
@@ -109,6 +121,8 @@ def _answer(run: Path, out: Path, overwrite: bool, ask: Callable[[TableModel], p
     if not isinstance(model, TableModel):
         raise RunError(f"{run} was not written by `homm table fit`.")
     rows = write_rows(out, overwrite, lambda: ask(model))
+    for name, encoding in rows.attrs.get("encodings", {}).items():
+        typer.echo(encoding_note(name, encoding))
     reasons = rows.loc[rows[PREDICTION].isna(), METHOD].value_counts()
     typer.echo(
         f"Wrote {len(rows):,} rows to {out}." + f" {reasons.sum():,} of them have no prediction:" * bool(len(reasons))

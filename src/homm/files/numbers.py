@@ -1,77 +1,154 @@
-"""Numbers written with a decimal point or a decimal comma, with or without thousands marks."""
+"""Numbers with a decimal point or a decimal comma, with or without thousands marks, a currency or a per cent sign."""
 
 from __future__ import annotations
 
-from typing import Literal
+from dataclasses import replace
+from numbers import Number
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from jaxtyping import Bool, Float
 
+from homm.files.habits import Decimal, Habits
 from homm.files.reading import Table
+from homm.files.units import UNIT, agree, unit_of_format
 
-Decimal = Literal[".", ","]
 MISSING = ("", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "-", "--", "–", "—", ".", "..", "...", "?")
 LARGEST = 1e100
+FAST_TEXT = pd.ArrowDtype(pa.large_string())
+"""Text whose regular expressions run in Arrow."""
+_SPACE = "[ \u00a0\u202f]*"
 
 
 def is_missing(texts: pd.Series) -> Bool[np.ndarray, " value"]:
-    return texts.str.lower().isin(MISSING).to_numpy()
+    return texts.astype(FAST_TEXT).str.lower().isin(MISSING).to_numpy()
 
 
 def share_of_numbers(table: Table, column: str) -> float:
     """How many of the rows that have a value have a number, as a share."""
+    if (kind := table.raw(column).dtype.kind) in "iufM":
+        return float(kind != "M" and table.raw(column).notna().any())
     codes, texts = table.distinct(column)
-    readable = ~np.isnan(_parse(texts, ".")) | ~np.isnan(_parse(texts, ","))
+    readable = _readings(table, column)[[".", ","]].notna().any(axis=1).to_numpy()
     return float(readable[codes].sum() / max(1, (~is_missing(texts))[codes].sum()))
 
 
 def numbers(
     table: Table, column: str, decimal: Decimal | None = None, may_be_missing: bool = False
 ) -> Float[np.ndarray, " row"]:
-    """The column as numbers, NaN where a cell is missing. Text and ambiguous spellings are refused."""
+    """The column as numbers, NaN where a cell is missing. 12% is 0.12. Text and ambiguous spellings are refused."""
     raw = table.raw(column)
     if pd.api.types.is_numeric_dtype(raw):
         values = raw.to_numpy(dtype=float, na_value=np.nan)
     else:
         codes, texts = table.distinct(column)
-        values = _parse(texts, decimal or decimal_mark(table, column))[codes]
-        if raw.dtype == object:
-            # A workbook's numeric cells have no spelling to interpret.
-            native = raw.map(type).isin([int, float]).to_numpy()
-            values[native] = raw[native].to_numpy(dtype=float)
+        written = _written(table, column)
+        values = _readings(table, column)[decimal or _decimal_mark(table, column)].to_numpy()[codes]
+        values[~written] = pd.to_numeric(raw[~written], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
         table.refuse(np.isnan(values) & ~is_missing(texts)[codes], column, "is not a number like the column's others")
+        if unit(table, column) == "%":
+            bare = (_readings(table, column).unit == "").to_numpy()[codes] & written & (np.abs(values) > 0)
+            table.refuse(bare, column, "has no % sign, unlike the column's others")
     table.refuse(np.abs(values) > LARGEST, column, f"is beyond ±{LARGEST:g}")
     if not may_be_missing:
         table.refuse(np.isnan(values), column, "needs a number")
     return values
 
 
-def decimal_mark(table: Table, column: str) -> Decimal:
-    """The mark that the column's spellings prove, or else the other columns'."""
+def number_habits(table: Table, column: str, given: Habits) -> Habits:
+    return replace(given, decimal=given.decimal or _proven_mark(table, column), unit=unit(table, column))
+
+
+def unit(table: Table, column: str) -> str:
+    """The column's currency, "%" or "". Two units, or a currency other than the fitted one, are refused."""
+    if pd.api.types.is_numeric_dtype(table.raw(column)):
+        return ""
+    codes, units = table.distinct(column)[0], _readings(table, column).unit
+    if formats := table.formats.get(table.columns[column]):
+        shown = pd.Series(formats).map({own: unit_of_format(own) for own in set(formats.values())})
+        shown = shown.reindex(table.rows).fillna("").to_numpy(dtype=object)
+        codes, units = pd.factorize(pd.Series(np.where(shown != "", shown, units.to_numpy(dtype=object)[codes])))
+    found = [own for own in units.unique() if own]
+    for place, own in enumerate(found):
+        rows = np.asarray(units == own)[codes]
+        if other := next((other for other in found[:place] if not agree(own, other)), None):
+            table.refuse(rows, column, f"is in {own}, while rows above are in {other}; convert them to one unit")
+        if (fitted := table.usual(column).unit) and not agree(own, fitted):
+            table.refuse(rows, column, f"is in {own}, while the fitted table is in {fitted}; convert it")
+    return max(found, key=len, default="")
+
+
+def _decimal_mark(table: Table, column: str) -> Decimal:
+    readings = _readings(table, column)
+    doubtful = (readings["."] - readings[","]).abs().to_numpy() > 0
+    if mark := _proven_mark(table, column, doubtful.any()) or table.usual(column).decimal:
+        return mark
     codes, texts = table.distinct(column)
-    point, comma = _parse(texts, "."), _parse(texts, ",")
-    doubtful = ~np.isnan(point + comma) & (point != comma)
-    lead = _lead(point[codes], comma[codes])
-    if not lead and doubtful.any():
-        others = (table.distinct(other)[1] for other in table.columns if other != column)
-        lead = sum(_lead(_parse(own, "."), _parse(own, ",")) for own in others)
-    if not lead:
+    if doubtful.any():
+        # Cells that hold numbers have no spelling, but with nothing else to go by they suggest a decimal point.
+        if sum(_lead(table, other, written_only=False) for other in table.columns) > 0:
+            return "."
         # "1.234" is a plain decimal, except where semicolons suggest a decimal comma.
         unsure = doubtful & (texts.str.contains(",", regex=False).to_numpy() | (table.separator == ";"))
-        table.refuse(unsure[codes], column, "may have a decimal mark or a thousands mark; say which with --decimal")
-    return "," if lead < 0 else "."
+        cause = "may have a decimal mark or a thousands mark; say which with --decimal"
+        table.refuse(unsure[codes] & _written(table, column), column, cause)
+    return "."
 
 
-def _lead(point: Float[np.ndarray, " value"], comma: Float[np.ndarray, " value"]) -> int:
-    """How many more values can be read with a decimal point than with a decimal comma."""
-    return int(np.isnan(comma).sum() - np.isnan(point).sum())
+def _proven_mark(table: Table, column: str, ask_others: bool = True) -> Decimal | None:
+    """The mark that the column's spellings prove, or else that of the other columns."""
+    lead = _lead(table, column)
+    for other in table.columns if ask_others and not lead else ():
+        own = _lead(table, other)
+        # A column that is written as it was when fitted says nothing new.
+        lead += own if table.usual(other).decimal != ("." if own > 0 else ",") else 0
+    return None if not lead else "." if lead > 0 else ","
 
 
-def _parse(texts: pd.Series, decimal: Decimal) -> Float[np.ndarray, " value"]:
-    groups = "[" + ("," if decimal == "." else ".") + " '’\u00a0\u202f]"
-    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{groups}[0-9]{{2,3}})*{groups}[0-9]{{3}})"
-    pattern = rf"[-+]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-    signed = texts.astype("string").str.replace("^[−–]", "-", regex=True).str.replace(r"^\((.*)\)$", r"-\1", regex=True)
-    plain = signed.where(signed.str.fullmatch(pattern)).str.replace(groups, "", regex=True)
-    return plain.str.replace(",", ".", regex=False).to_numpy(dtype=object, na_value="nan").astype(float)
+def _lead(table: Table, column: str, written_only: bool = True) -> int:
+    """How many more cells can be read with a decimal point than with a decimal comma."""
+    if written_only and table.raw(column).dtype.kind in "iufbM":
+        return 0
+    codes, readings = table.distinct(column)[0], _readings(table, column)
+    leads = (readings[","].isna().astype(int) - readings["."].isna()).to_numpy()
+    return int(leads[codes[_written(table, column)] if written_only else codes].sum())
+
+
+def _written(table: Table, column: str) -> Bool[np.ndarray, " row"]:
+    """Which cells are not numbers already, as a workbook's numeric cells are."""
+    raw = table.raw(column)
+    if raw.dtype != object and not isinstance(raw.dtype, pd.CategoricalDtype):
+        return np.full(len(raw), not pd.api.types.is_numeric_dtype(raw))
+    types = raw.astype(object).map(type)
+    return ~types.isin([own for own in types.unique() if issubclass(own, Number) and own is not bool]).to_numpy()
+
+
+def _readings(table: Table, column: str) -> pd.DataFrame:
+    """For each distinct text, its unit, and its value under each decimal mark."""
+    return table.once(_parse, column)
+
+
+def _parse(texts: pd.Series) -> pd.DataFrame:
+    plain = texts.astype(FAST_TEXT).str.replace("[−–]", "-", regex=True)
+    units = pd.Series("", index=texts.index, dtype=FAST_TEXT)
+    if plain.str.contains(UNIT).any():
+        # Signs and brackets may be inside or outside the unit: -$5, $-5, ($5), $(5), (5) €.
+        before = rf"^(?P<open>[-+(]?){_SPACE}(?P<unit>{UNIT}){_SPACE}(?P<rest>[-+(\d.,].*)$"
+        after = rf"^(?P<open>.*[-\d.,)]){_SPACE}(?P<unit>{UNIT})(?P<rest>\)?)$"
+        parts = plain.str.extract(before).fillna(plain.str.extract(after))
+        # Accounts show zero as a currency and a dash.
+        plain, units = (parts.open + parts.rest).replace("-", "0").fillna(plain), parts.unit.fillna("")
+    plain = plain.str.replace(rf"^\({_SPACE}(.*?){_SPACE}\)$|^([\d.,]*\d[.,]\d+)-$", r"-\1\2", regex=True)
+    readings = {"unit": units.astype(object).str.replace("％", "%")}
+    percent = (readings["unit"] == "%").to_numpy()
+    for decimal, other in (".,", ",."):
+        groups = f"[{other} '’\u00a0\u202f]"
+        whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{groups}[0-9]{{2,3}})*{groups}[0-9]{{3}})"
+        pattern = rf"[-+]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+        digits = plain.where(plain.str.fullmatch(pattern)).str.replace(groups, "", regex=True).str.replace(",", ".")
+        # Moving the point gives exactly the number that a workbook holds, and dividing does not.
+        moved = percent & ~digits.str.contains("[eE]").to_numpy(dtype=bool, na_value=True)
+        values = digits.mask(moved, digits + "e-2").astype("double[pyarrow]").to_numpy(dtype=float, na_value=np.nan)
+        readings[decimal] = np.where(percent & ~moved, values / 100, values)
+    return pd.DataFrame(readings)

@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-import csv
 import difflib
-import io
-import unicodedata
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
 from homm.errors import InputError
+from homm.files.cells import MOST_BYTES, Cells, as_text, check_size, fold
+from homm.files.frames import as_frame
+from homm.files.habits import Habits
+from homm.files.text import check_encoding, read_text
 
-Source: TypeAlias = str | PathLike[str] | pd.DataFrame
-MOST_BYTES, MOST_ROWS, MOST_COLUMNS = 2**31, 20_000_000, 2000
-HEADER_WITHIN = 100  # rows
-SEPARATORS = ",;\t|"
+
+class Frame(Protocol):
+    """A Polars frame, an Arrow table or the like."""
+
+    @property
+    def columns(self) -> Any: ...
 
 
-def fold(text: object) -> str:
-    """A spelling without differences of case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Frame | Mapping[str, Any]
+Parser: TypeAlias = Callable[[pd.Series], pd.DataFrame]
 
 
 def nearest(word: str, known: Iterable[str]) -> list[str]:
@@ -48,6 +48,12 @@ class Table:
     rows: Int[np.ndarray, " row"]
     """Each row's number, as a spreadsheet shows it."""
     separator: str | None = None
+    encoding: str | None = None
+    """That of a text file that is not Unicode."""
+    formats: dict[int, dict[int, str]] = field(default_factory=dict)
+    habits: Mapping[str, Habits] = field(default_factory=dict)
+    """By column, those of the fitted file, if this is a later one."""
+    _parsed: dict[tuple[Parser, str], pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
     _distinct: dict[str, tuple[np.ndarray, pd.Series]] = field(default_factory=dict, init=False, repr=False)
 
     def has(self, column: str) -> bool:
@@ -55,6 +61,9 @@ class Table:
 
     def raw(self, column: str) -> pd.Series:
         return self.frame.iloc[:, self.columns[column]]
+
+    def usual(self, column: str) -> Habits:
+        return self.habits.get(column, Habits())
 
     def where(self, keep: Bool[np.ndarray, " row"]) -> Table:
         return replace(self, frame=self.frame[keep].reset_index(drop=True), rows=self.rows[keep])
@@ -65,6 +74,12 @@ class Table:
             self._distinct[column] = _distinct(self.raw(column))
         return self._distinct[column]
 
+    def once(self, parse: Parser, column: str) -> pd.DataFrame:
+        """What `parse` makes of the column's distinct values, which is kept for the next call."""
+        if (parse, column) not in self._parsed:
+            self._parsed[parse, column] = parse(self.distinct(column)[1])
+        return self._parsed[parse, column]
+
     def text(self, column: str) -> pd.Series:
         codes, values = self.distinct(column)
         return values.take(codes).reset_index(drop=True)
@@ -73,7 +88,7 @@ class Table:
         """Raise, naming the first of the wrong rows, if there is one."""
         if wrong.any():
             first = int(np.argmax(wrong))
-            value = _as_text(self.raw(column).iloc[first])
+            value = as_text(self.raw(column).iloc[first])
             others = f" So do {wrong.sum() - 1:,} more rows." if wrong.sum() > 1 else ""
             shown = repr(value[:60]) if value else "an empty cell"
             raise InputError(
@@ -81,39 +96,55 @@ class Table:
             )
 
 
-def read_table(source: Source, columns: Sequence[str], optional: Sequence[str] = ()) -> Table:
-    """Read a table that must have `columns`, in any letter case, under any title."""
-    separator = None
-    if isinstance(source, pd.DataFrame):
-        name, first_row = "The data frame", 0
-        indexed = any(level is not None and level not in source.columns for level in source.index.names)
-        frame = source.reset_index() if indexed else source
-    else:
-        path = Path(source).expanduser()
-        name = str(source)
-        try:
-            frame, first_row, separator = _read_file(path, columns)
-        except InputError as error:
-            raise InputError(f"{name} {error}") from None
-        except (OSError, ValueError, KeyError, SyntaxError, csv.Error, zipfile.BadZipFile) as error:
-            cause = getattr(error, "strerror", None) or str(error).strip()
-            raise InputError(f"{name} cannot be read as a table: {cause}") from None
-    if excess := _excess(*frame.shape):
-        raise InputError(f"{name} {excess}")
+def read_table(
+    source: Source,
+    columns: Sequence[str],
+    optional: Sequence[str] = (),
+    encoding: str | None = None,
+    code_page: str | None = None,
+) -> Table:
+    """Read a table that must have `columns`, in any letter case, under any title.
+
+    Without an `encoding`, a text file's is detected: as Unicode or `code_page`, if that is given.
+    """
+    check_encoding(encoding)
+    in_file = isinstance(source, str | PathLike)
+    name, given = (str(source), None) if in_file else ("The data frame", as_frame(source))
+    if not in_file and given is None:
+        raise InputError(
+            "A table must be a file name, a pandas or Polars data frame, an Arrow table or a dict of columns; "
+            f"got {type(source).__name__}."
+        )
+    try:
+        if isinstance(source, str | PathLike):
+            cells = _read_file(Path(source).expanduser(), columns, encoding, code_page)
+        elif given is not None:
+            indexed = any(level is not None and level not in given.columns for level in given.index.names)
+            cells = Cells(given.reset_index() if indexed else given, 0)
+        check_size(*cells.frame.shape)
+    except InputError as error:
+        raise InputError(f"{name} {error}") from None
+    except (OSError, ValueError, KeyError, SyntaxError, zipfile.BadZipFile) as error:
+        cause = getattr(error, "strerror", None) or str(error).strip()
+        raise InputError(f"{name} cannot be read as a table: {cause}") from None
+    frame = cells.frame
     header = [str(column) for column in frame.columns]
     places = {column: _place(header, column, name, column in optional) for column in (*columns, *optional)}
     found = {column: place for column, place in places.items() if place is not None}
-    rows = first_row + np.arange(len(frame))
-    if not isinstance(source, pd.DataFrame):
+    rows = cells.first_row + np.arange(len(frame))
+    if in_file:
         keep = _data_rows(frame, found)
         frame, rows = frame[keep].reset_index(drop=True), rows[keep]
     if frame.empty:
         raise InputError(f"{name} has no rows.")
-    return Table(name, frame, found, rows, separator)
+    for faults in (cells.faults[place] for place in found.values() if place in cells.faults):
+        if len(wrong := np.intersect1d(rows, list(faults))):
+            others = f" {len(wrong) - 1:,} more cells of that column have no value either." * (len(wrong) > 1)
+            raise InputError(f"{name}, {faults[wrong[0]]}{others}")
+    return Table(name, frame, found, rows, cells.separator, cells.encoding, cells.formats)
 
 
-def _read_file(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, int, str | None]:
-    """The rows under the header, the number of the first of them, and a text file's separator."""
+def _read_file(path: Path, columns: Sequence[str], encoding: str | None, code_page: str | None) -> Cells:
     suffix = path.suffix.lower()
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"is over the limit of {MOST_BYTES // 2**30} GiB.")
@@ -121,89 +152,16 @@ def _read_file(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, int, s
         from pyarrow import parquet
 
         metadata = parquet.read_metadata(path)
-        if excess := _excess(metadata.num_rows, metadata.num_columns):
-            raise InputError(excess)
+        check_size(metadata.num_rows, metadata.num_columns)
         frame = pd.read_parquet(path)
-        return frame.reset_index() if any(frame.index.names) else frame, 1, None
+        return Cells(frame.reset_index() if any(frame.index.names) else frame, 1)
     if suffix in (".xlsx", ".xlsm"):
-        return *_read_workbook(path, columns), None
+        from homm.files.workbooks import read_workbook
+
+        return read_workbook(path, columns)
     if suffix in (".xls", ".ods", ".numbers", ".zip", ".gz"):
         raise InputError(f"is a {suffix} file. Save it as CSV, TSV, Parquet or xlsx.")
-    return _read_text(path, columns)
-
-
-def _read_text(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, int, str]:
-    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if decoded is None:
-        raise InputError("is not text that homm can read. Save it as UTF-8.")
-    if excess := _excess(str(decoded).count("\n") - HEADER_WITHIN, 0):
-        raise InputError(excess)
-    text = io.StringIO(str(decoded).removeprefix("\ufeff"), newline=None)
-    tops = {separator: _top(text, separator) for separator in SEPARATORS}
-    separator = max(tops, key=lambda separator: _best_header(tops[separator], columns)[0])
-    _, above = _best_header(tops[separator], columns)
-    if not tops[separator]:
-        raise InputError("is empty.")
-    header = tops[separator][above]
-    if excess := _excess(0, len(header)):
-        raise InputError(excess)
-    text.seek(0)
-    # One column to spare, for rows that end in a separator.
-    frame = pd.read_csv(
-        text,
-        sep=separator,
-        header=None,
-        names=range(len(header) + 1),
-        skiprows=above,
-        nrows=MOST_ROWS + 2,
-        dtype=str,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    ).iloc[1:]
-    if (spilled := frame.pop(len(header)).str.strip() != "").any():
-        raise InputError(
-            f"has more cells in row {above + 1 + spilled.idxmax()} than in its header. "
-            f"Put quotes around a value that contains {separator!r}."
-        )
-    return frame.set_axis([_as_text(name) for name in header], axis=1), above + 2, separator
-
-
-def _top(text: io.StringIO, separator: str) -> list[list[str]]:
-    """The rows among which the header lies. Under the wrong separator, a whole line is one very long cell."""
-    text.seek(0)
-    limit = csv.field_size_limit(MOST_BYTES - 1)
-    try:
-        rows = csv.reader(islice(text, 10 * HEADER_WITHIN), delimiter=separator, skipinitialspace=True)
-        return [row[: MOST_COLUMNS + 1] for row in islice(rows, HEADER_WITHIN)]
-    finally:
-        csv.field_size_limit(limit)
-
-
-def _read_workbook(path: Path, columns: Sequence[str]) -> tuple[pd.DataFrame, int]:
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-            raise InputError(f"unpacks to over the limit of {MOST_BYTES // 2**30} GiB.")
-    with pd.ExcelFile(path, engine="openpyxl") as book:
-        options: dict[str, Any] = {"header": None, "dtype": object, "na_filter": False}
-        tops = pd.read_excel(book, None, nrows=HEADER_WITHIN, **options)
-        headers = {sheet: _best_header(top.to_numpy().tolist(), columns) for sheet, top in tops.items()}
-        complete = [sheet for sheet, (score, _) in headers.items() if score[0] == len(columns)]
-        if len(complete) > 1:
-            raise InputError(f"has the columns in several sheets ({', '.join(complete)}). Keep the rows in one.")
-        sheet = max(headers, key=lambda sheet: headers[sheet][0])
-        frame, above = pd.read_excel(book, sheet, **options), headers[sheet][1]
-    if frame.empty:
-        raise InputError("is empty.")
-    return frame.iloc[above + 1 :].set_axis([_as_text(name) for name in frame.iloc[above]], axis=1), above + 2
-
-
-def _best_header(top: list[list[Any]], columns: Sequence[str]) -> tuple[tuple[int, int], int]:
-    """The first row with most of the wanted names, or else with most cells: its score and its position."""
-    wanted = {fold(column) for column in columns}
-    cells = [{fold(_as_text(cell)) for cell in row} - {""} for row in top]
-    scores = [(len(wanted & row), 0 if wanted & row else len(row)) for row in cells] or [(0, 0)]
-    return max(scores), scores.index(max(scores))
+    return read_text(path, columns, encoding, code_page)
 
 
 def _place(header: list[str], column: str, name: str, optional: bool) -> int | None:
@@ -224,7 +182,12 @@ def _data_rows(frame: pd.DataFrame, columns: dict[str, int]) -> Bool[np.ndarray,
     filled: np.ndarray = np.zeros(len(frame), dtype=int)
     repeats = np.ones(len(frame), dtype=bool)
     for place in range(frame.shape[1]):
-        codes, texts = _distinct(frame.iloc[:, place])
+        column = frame.iloc[:, place]
+        if column.dtype.kind in "iufM":
+            filled += column.notna().to_numpy()
+            repeats &= place not in columns.values()
+            continue
+        codes, texts = _distinct(column)
         filled += (texts != "").to_numpy()[codes]
         if place in columns.values():
             repeats &= (texts == frame.columns[place]).to_numpy()[codes]
@@ -238,19 +201,4 @@ def _distinct(column: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Series]:
         return codes, pd.Series(values).fillna("").str.strip().str.replace(r"^'([-+=@])", r"\1", regex=True).astype(
             object
         )
-    return codes, pd.Series([_as_text(value) for value in values.tolist()], dtype=object)
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, str):
-        text = value.strip()
-        return text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**53:
-        return str(int(value))
-    return "" if pd.isna(value) is True else str(value).removesuffix(" 00:00:00")
-
-
-def _excess(rows: int, columns: int) -> str | None:
-    if rows > MOST_ROWS or columns > MOST_COLUMNS:
-        return f"is over the limit of {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns."
-    return None
+    return codes, pd.Series([as_text(value) for value in values.tolist()], dtype=object)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import re
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -31,7 +34,9 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
     else:
         safe = pd.concat([_defused(column) for _, column in frame.items()], axis=1)
         header = _defused(pd.Series(frame.columns.astype(str))).tolist()
-        safe.to_csv(path, sep="\t" if suffix == ".tsv" else ",", index=False, header=header)
+        text = safe.to_csv(sep="\t" if suffix == ".tsv" else ",", index=False, header=header)
+        # Without a byte-order mark, Excel takes UTF-8 for the computer's own code page.
+        path.write_text(text, encoding="utf-8" if text.isascii() else "utf-8-sig", newline="")
 
 
 def _defused(column: pd.Series) -> pd.Series:
@@ -59,6 +64,17 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
         text.data_type = "s"
         return text
 
-    for row in (frame.columns, *frame.itertuples(index=False)):
-        sheet.append([cell(value) for value in row])
-    book.save(path)
+    # What openpyxl leaves open after a failed write fails again when it is collected, and prints a traceback.
+    # So the archive is made in memory, and the sheet's temporary file is closed here.
+    archive = io.BytesIO()
+    try:
+        for row in chain([frame.columns], frame.itertuples(index=False)):
+            sheet.append([cell(value) for value in row])
+        sheet.close()
+        book.save(archive)
+    except BaseException:
+        for stream in (sheet._rows, sheet._writer):
+            with suppress(Exception):
+                stream.close()
+        raise
+    path.write_bytes(archive.getbuffer())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,8 +11,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from homm.files.dates import DAY
+from homm.files.zones import Zone
 from homm.networks import mlp
-from homm.tables.schema import DAY, Variable
+from homm.tables.schema import Variable
 
 MOST_KNOTS, ROWS_PER_KNOT, ROWS_PER_VALUE = 128, 100, 5
 View = Literal["value", "weekday", "time of day", "day of year"]
@@ -26,9 +28,11 @@ class Feature:
     view: View
     categories: int
     knots: list[float]
+    zone: Zone | None = None
+    """Whose local time the weekday, the time of day and the day of the year are in."""
 
     def viewed(self, x: Float[np.ndarray, "row input"]) -> Float[np.ndarray, " row"]:
-        values = x[:, self.column]
+        values = x[:, self.column] if self.zone is None else self.zone.local(x[:, self.column])
         if self.view == "weekday":
             return values // DAY % 7
         if self.view == "time of day":
@@ -47,20 +51,23 @@ def choose_features(inputs: list[Variable], x: Float[np.ndarray, "row input"]) -
             features.append(Feature(column, "value", len(variable.categories), []))
             continue
         views: list[View] = ["value"]
-        if variable.kind == "date":
-            days = np.unique(x[:, column] // DAY)
+        zone = variable.clock.zone if variable.clock else None
+        if variable.clock and not variable.clock.time_of_day:
+            local = variable.clock.local(x[:, column])
+            days = np.unique(local // DAY)
             if len(days) > 7 and np.median(np.diff(days)) < 7:
-                features.append(Feature(column, "weekday", 7, []))
-            views += ["time of day"] * (len(days) > 1 and bool(np.ptp(x[:, column] % DAY)))
+                features.append(Feature(column, "weekday", 7, [], zone))
+            views += ["time of day"] * (len(days) > 1 and bool(np.ptp(local % DAY)))
             views += ["day of year"] * bool(np.ptp(days) > 366)
         for view in views:
-            values = Feature(column, view, 0, []).viewed(x)
+            feature = Feature(column, view, 0, [], None if view == "value" else zone)
+            values = feature.viewed(x)
             knots = np.unique(values)
             # Inputs on a grid get a knot each. Scattered ones get as many as the rows can support.
             if len(knots) > min(MOST_KNOTS, len(x) / ROWS_PER_VALUE):
                 count = np.clip(len(x) // (ROWS_PER_KNOT * len(inputs)), 6, MOST_KNOTS // 2)
                 knots = np.unique(np.quantile(values, np.linspace(0, 1, count)))
-            features.append(Feature(column, view, 0, knots.tolist()))
+            features.append(replace(feature, knots=knots.tolist()))
     return features
 
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from homm.errors import InputError
-from homm.files.dates import DateOrder
-from homm.files.numbers import Decimal
+from homm.files.habits import DateOrder, Decimal
 from homm.files.reading import Source, read_table
 from homm.runs.folder import Location
 from homm.tables.basis import Basis
@@ -39,6 +38,7 @@ def fit_table(
     categorical: str | Sequence[str] = (),
     decimal: Decimal | None = None,
     dates: DateOrder | None = None,
+    encoding: str | None = None,
     seed: int = 0,
     out: Location | None = None,
     overwrite: bool = False,
@@ -50,16 +50,18 @@ def fit_table(
 ) -> TableModel:
     """Fit a data frame or a file, and write the run to `out` if given.
 
-    `categorical` names inputs, or the target, whose numbers are codes. A quarter of the entities are kept
-    from training, to validate on and to calibrate the intervals. They join the others as examples afterwards.
+    `categorical` names inputs, or the target, whose numbers are codes. `decimal`, `dates` and `encoding` settle
+    what a file leaves ambiguous, and the model remembers them. A quarter of the entities are kept from training,
+    to validate on and to calibrate the intervals. They join the others as examples afterwards.
     """
     started, seed, spelling = time.perf_counter(), checked_seed(seed), Spelling(decimal, dates)
     conditions, inputs, categorical = (
         [own] if isinstance(own, str) else list(own) for own in (condition, input, categorical)
     )
     check_roles(entity, conditions, inputs, target)
+    table_settings(0, settings)  # refuses wrong ones before the file is read
     with running(out, overwrite, resume, device, tensorboard) as folder:
-        rows = read_table(table, [entity, *conditions, *inputs, target])
+        rows = read_table(table, [entity, *conditions, *inputs, target], encoding=encoding)
         schema = Schema.of(rows, entity, conditions, inputs, target, categorical, spelling)
         records, reasons = schema.encode(rows, spelling, measured=True)
         if (unusable := reasons != "").any():
@@ -67,6 +69,7 @@ def fit_table(
         records = records.sorted()
         measured = records.measured()
         _check_shape(measured, schema, rows.name)
+        read_as = {"encoding": rows.encoding}
         del rows
 
         held_out = np.isin(measured.entity, choose_held_out(measured, seed))
@@ -75,7 +78,8 @@ def fit_table(
         basis = Basis(features, schema.outputs, classes, table_settings(len(fitted), settings), seed)
         curves = train_basis(basis, fitted, seed, progress)
         trials = run_trials(Library(basis, fitted, schema.shape), schema, measured[held_out], seed)
-        results = summarise(trials, schema) | {"curves": curves, "seconds": round(time.perf_counter() - started, 1)}
+        seconds = round(time.perf_counter() - started, 1)
+        results = summarise(trials, schema) | read_as | {"curves": curves, "seconds": seconds}
         model = TableModel(schema, basis, records, seed, calibrate(trials, classes), results)
         model.links = model.library.prepare()
         if folder is not None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from homm.errors import InputError
-from homm.files.reading import MOST_ROWS
+from homm.files.cells import MOST_ROWS
 from homm.tables.records import Records, row_keys
 
 SHARED_INPUTS = 0.1  # tasks share a grid of inputs if the average one has at least this share of it

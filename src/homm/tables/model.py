@@ -11,9 +11,9 @@ import pandas as pd
 from torch import Tensor
 
 from homm.errors import InputError
-from homm.files.dates import DateOrder
-from homm.files.numbers import Decimal
-from homm.files.reading import Source, read_table
+from homm.files.frames import as_frame
+from homm.files.habits import DateOrder, Decimal
+from homm.files.reading import Source, Table, read_table
 from homm.runs.folder import Location
 from homm.tables.basis import Basis
 from homm.tables.holes import holes
@@ -54,21 +54,29 @@ class TableModel:
         *,
         decimal: Decimal | None = None,
         dates: DateOrder | None = None,
+        encoding: str | None = None,
     ) -> pd.DataFrame:
         """The rows of `queries`, in order, with a prediction, a 90% interval and how each was obtained.
 
         `examples` are further measured rows, of fitted entities or new ones. They inform this call only.
+        What a file leaves ambiguous is read as in the fitted file, unless `decimal`, `dates` or `encoding` is given.
+        The result's `attrs["encodings"]` names the encoding of each file that was not Unicode.
         """
         spelling, schema, known = Spelling(decimal, dates), self.schema, self.records[:0]
-        table = read_table(queries, schema.query_columns)
+        given = as_frame(queries)
+        tables = [table := self._read(queries if given is None else given, schema.query_columns, encoding)]
         if examples is not None:
-            schema, known = self._examples(examples, spelling)
+            tables.append(self._read(examples, [*schema.query_columns, schema.target.column], encoding))
+            schema, known = self._examples(tables[-1], spelling)
         asked, reasons = schema.encode(table, spelling, measured=False)
         answers = self._answers(schema, known, asked, reasons)
         if clashes := [name for name in answers if name in table.frame.columns]:
             raise InputError(f"{table.name} already has a column {clashes[0]!r}. Rename or remove it.")
-        frame = queries if isinstance(queries, pd.DataFrame) else table.frame
-        return pd.concat([frame, answers.set_axis(frame.index)], axis=1)
+        frame = table.frame if given is None else given
+        rows = pd.concat([frame, answers.set_axis(frame.index)], axis=1)
+        if encodings := {own.name: own.encoding for own in tables if own.encoding}:
+            rows.attrs["encodings"] = encodings
+        return rows
 
     def fill(self) -> pd.DataFrame:
         """A row, as `predict` gives, for every cell of the grid that was never measured."""
@@ -82,9 +90,13 @@ class TableModel:
 
         save_table(self, out, overwrite)
 
-    def _examples(self, examples: Source, spelling: Spelling) -> tuple[Schema, Records]:
+    def _read(self, source: Source, columns: list[str], encoding: str | None) -> Table:
+        # A run that records no encoding knew no code page but Windows-1252.
+        table = read_table(source, columns, encoding=encoding, code_page=self.results.get("encoding", "cp1252"))
+        return replace(table, habits=self.schema.habits)
+
+    def _examples(self, table: Table, spelling: Spelling) -> tuple[Schema, Records]:
         entities = self.schema.entities
-        table = read_table(examples, [*self.schema.query_columns, self.schema.target.column])
         schema = replace(
             self.schema,
             entities=entities.joined(Names.of(table, entities.column, False, spelling, self.schema.query_columns)),

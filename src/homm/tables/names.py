@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
 from homm.errors import InputError
-from homm.files.dates import DateOrder, dates, share_of_dates
-from homm.files.numbers import Decimal, numbers, share_of_numbers
-from homm.files.reading import Table, fold, nearest
+from homm.files.cells import fold
+from homm.files.dates import dates, share_of_dates
+from homm.files.habits import DateOrder, Decimal
+from homm.files.numbers import numbers, share_of_numbers
+from homm.files.reading import Table, nearest
 from homm.tables.records import row_keys
 
 UNKNOWN = -1
@@ -25,6 +28,11 @@ class Spelling:
 
     decimal: Decimal | None = None
     dates: DateOrder | None = None
+
+    def __post_init__(self) -> None:
+        for name, value, kind in (("decimal", self.decimal, Decimal), ("dates", self.dates, DateOrder)):
+            if value not in (None, *get_args(kind)):
+                raise InputError(f"{name} must be {' or '.join(map(repr, get_args(kind)))}; got {value!r}.")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from homm.files.text import encoding_note
 from homm.report.page import Section, number, write_page
 from homm.report.plots import dots, learning_curves, panels, plain, png
 from homm.tables.model import TableModel
@@ -21,7 +22,7 @@ def write_report(model: TableModel, path: Path) -> None:
         f"{len(model.records.measured()):,} measured rows of {len(schema.entities):,} entities "
         f"({schema.entities.column}) in {len(model.library.sheets):,} conditions "
         f"({' × '.join(own.column for own in schema.levels)}). "
-        f"Read as: {', '.join(f'{own.column} ({own.kind})' for own in (*schema.inputs, schema.target))}."
+        f"{read_as(model)}"
     )
     sections = [validation_section(model, figure=True)]
     if model.results["held_out_curves"]:
@@ -34,6 +35,16 @@ def write_report(model: TableModel, path: Path) -> None:
     sections.append(Section("Map of the entities", text, figure=_entity_map(model)))
     sections.append(Section("Learning curves", "Training losses.", figure=learning_curves([model.results["curves"]])))
     write_page(path, f"Predicting {schema.target.column}", introduction, sections)
+
+
+def read_as(model: TableModel) -> str:
+    """What each column was taken for, and the file's encoding if it was not Unicode."""
+    kinds = [
+        f"{own.column} ({own.kind}{f', {own.span}' if own.categories is None else ''})"
+        for own in (*model.schema.inputs, model.schema.target)
+    ]
+    encoding = model.results.get("encoding")
+    return f"Read as: {', '.join(kinds)}." + (f" {encoding_note('The file', encoding)}" if encoding else "")
 
 
 def validation_section(model: TableModel, figure: bool = False) -> Section:
@@ -71,7 +82,7 @@ def _curves(model: TableModel) -> str:
             axis.hist(prediction, bins=10, range=(0, 1), label="rows")
             axis.set(xlabel="probability of the true class")
         elif len(schema.inputs) == 1 and first.categories is None:
-            x = x.astype("datetime64[s]") if first.kind == "date" else x
+            x = first.clock.local(x).astype("datetime64[s]") if first.clock else x
             axis.plot(x, source, color="#aaaaaa", linewidth=1, label="source")
             axis.plot(x, truth, ".", color="#d55e00", markersize=4, label="truth")
             axis.plot(x, prediction, color="#0072b2", label="prediction")

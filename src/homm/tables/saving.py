@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from homm.files.zones import Zone
 from homm.learners.homm.settings import Settings
 from homm.runs.folder import LINKS, RECORDS, REPORT, RESULTS, WEIGHTS, Location, new_run, write_json, write_settings
 from homm.runs.saved import check_fingerprint, reading_settings
@@ -56,7 +57,8 @@ def load_table(folder: Path, saved: dict[str, Any]) -> TableModel:
     links, _ = read_tensors(folder / LINKS)
     check_fingerprint(folder, saved.get("fingerprint"), digest(weights | rows | links))
     with reading_settings(folder):
-        schema, features = Schema.from_json(saved["table"]), [Feature(**own) for own in saved["features"]]
+        schema = Schema.from_json(saved["table"])
+        features = [Feature(**own | {"zone": own.get("zone") and Zone(**own["zone"])}) for own in saved["features"]]
         classes = schema.target.categories is not None
         basis = Basis(features, schema.outputs, classes, Settings(**saved["settings"]), saved["seed"])
         basis.network.load_state_dict(weights)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,16 +13,18 @@ import pandas as pd
 from jaxtyping import Float
 
 from homm.errors import InputError
-from homm.files.dates import dates, share_of_dates
-from homm.files.numbers import is_missing, numbers, share_of_numbers
-from homm.files.reading import Table, fold
+from homm.files.cells import fold
+from homm.files.dates import DAY, date_habits, share_of_dates, years_of
+from homm.files.habits import Habits
+from homm.files.numbers import is_missing, number_habits, numbers, share_of_numbers, unit
+from homm.files.reading import Table
+from homm.tables.clocks import Clock
 from homm.tables.names import UNKNOWN, Names, Spelling
 from homm.tables.records import Codes, Records
 
 MOST_CLASSES, MOST_CATEGORIES, MOST_INPUTS, MOST_COMBINATIONS = 50, 10_000, 100, 10**12
 MARGIN = 0.1  # how far beyond its fitted range an input may lie, as a share of that range
 SUGGESTIONS = 200  # unknown names that get a search for near spellings
-DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,16 @@ class Variable:
     categories: Names | None = None
     low: float = 0.0
     high: float = 0.0
+    clock: Clock | None = None
 
     @classmethod
-    def of(cls, table: Table, column: str, categorical: bool, spelling: Spelling, target: bool = False) -> Variable:
+    def of(
+        cls, table: Table, column: str, categorical: bool, spelling: Spelling, entities: Codes, target: bool = False
+    ) -> Variable:
         if not categorical and share_of_numbers(table, column) >= 0.5:
             variable = cls(column, "number")
         elif not categorical and not target and share_of_dates(table, column) >= 0.5:
-            variable = cls(column, "date")
+            variable = cls(column, "date", clock=Clock.of(table, column, spelling.dates, entities))
         else:
             named = table.where(~_blank(table, column)) if target else table
             if named.frame.empty:
@@ -50,32 +56,53 @@ class Variable:
                     f"is not a number, and the column's {len(names):,} values are over the limit of {most:,} categories"
                 )
                 named.refuse(np.arange(len(named.frame)) == 0, column, cause)
-            if not categorical and _are_amounts(named, column):
-                named.refuse(
-                    np.arange(len(named.frame)) == 0,
-                    column,
-                    "is a number with a unit; remove the units, or pass --categorical",
-                )
             return cls(column, "category", names)
-        values = variable.read(table, spelling, target)
+        values = variable.read(table, spelling, entities, target)
         return replace(variable, low=float(np.nanmin(values)), high=float(np.nanmax(values)))
 
-    def read(self, table: Table, spelling: Spelling, may_be_missing: bool = False) -> Float[np.ndarray, " row"]:
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Variable:
+        clock = Clock.from_json(saved["clock"]) if saved.get("clock") else None
+        if clock is None and saved["kind"] == "date":
+            clock = Clock(time_of_day=saved["low"] >= 0 and saved["high"] < DAY, takes_zones=True)
+        return cls(**{**saved, "categories": saved["categories"] and Names(**saved["categories"]), "clock": clock})
+
+    @property
+    def span(self) -> str:
+        return " to ".join(map(str, self.write(np.array([self.low, self.high]))))
+
+    def read(
+        self, table: Table, spelling: Spelling, entities: Codes, may_be_missing: bool = False
+    ) -> Float[np.ndarray, " row"]:
         """Numbers, seconds, or category codes with UNKNOWN for new ones."""
-        if self.kind == "number":
-            return numbers(table, self.column, spelling.decimal, may_be_missing)
+        if self.clock is not None:
+            return self.clock.read(table, self.column, spelling.dates, entities)
         if self.categories is None:
-            return dates(table, self.column, spelling.dates)
+            values = numbers(table, self.column, spelling.decimal, may_be_missing)
+            self._check_percentages(table, values)
+            return values
         codes = self.categories.codes(table, spelling).astype(float)
         return np.where(_blank(table, self.column), np.nan, codes) if may_be_missing else codes
 
-    def write(self, values: Float[np.ndarray, " row"]) -> Any:
+    def write(self, values: Float[np.ndarray, " row"], entities: Codes | None = None) -> Any:
         if self.categories is not None:
             return np.array([*self.categories.names, None], dtype=object)[np.nan_to_num(values, nan=-1).astype(int)]
-        if self.kind == "date":
-            moments = pd.to_datetime(values, unit="s")
-            return moments.time if self.low >= 0 and self.high < DAY else moments
+        if self.clock is not None:
+            return self.clock.write(values, entities)
         return values.astype(np.int64) if np.all((values % 1 == 0) & (np.abs(values) < 2**53)) else values
+
+    def _check_percentages(self, table: Table, values: Float[np.ndarray, " row"]) -> None:
+        """Where only one of two files has % signs, refuse values that fit far better on the other's scale."""
+        fitted, sizes = table.usual(self.column).unit, np.abs(values)
+        if fitted is None or (fitted == "%") == (unit(table, self.column) == "%") or not (sizes > 0).any():
+            return
+        typical, largest = np.median(sizes[sizes > 0]), max(abs(self.low), abs(self.high))
+        if fitted == "%" and typical > 3 * largest:
+            cause = f"has no % sign, while the fitted table has percentages ({self.span}); write 12% or 0.12"
+            table.refuse(sizes >= typical, self.column, cause)
+        if fitted != "%" and largest > 1 and typical < max(self.low / 3, largest / 30):
+            cause = f"is a percentage, while the fitted table has plain numbers ({self.span}); remove the % sign"
+            table.refuse(sizes > 0, self.column, cause)
 
 
 @dataclass(frozen=True)
@@ -84,6 +111,7 @@ class Schema:
     levels: list[Names]
     inputs: list[Variable]
     target: Variable
+    habits: dict[str, Habits] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -101,20 +129,29 @@ class Schema:
             raise InputError(f"Only an input or the target can be marked categorical, and {stray.pop()!r} is neither.")
         if len(inputs) > MOST_INPUTS:
             raise InputError(f"{len(inputs)} inputs is over the limit of {MOST_INPUTS}.")
-        variables = [Variable.of(table, column, fold(column) in forced, spelling) for column in inputs]
         cell = [entity, *conditions, *inputs]
         names = [Names.of(table, column, column != entity, spelling, cell) for column in (entity, *conditions)]
         if math.prod(map(len, names[1:])) > MOST_COMBINATIONS:
             raise InputError(f"The condition columns have over {MOST_COMBINATIONS:,} combinations of levels.")
-        return cls(names[0], names[1:], variables, Variable.of(table, target, fold(target) in forced, spelling, True))
+        entities = names[0].codes(table, spelling)
+        variables = [
+            Variable.of(table, column, fold(column) in forced, spelling, entities, column == target)
+            for column in (*inputs, target)
+        ]
+        habits = {column: _habits(table, column, spelling) for column in (*conditions, *inputs, target)}
+        return cls(names[0], names[1:], variables[:-1], variables[-1], habits)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Schema:
-        def variable(own: dict[str, Any]) -> Variable:
-            return Variable(**{**own, "categories": own["categories"] and Names(**own["categories"])})
-
-        levels, inputs = [Names(**own) for own in saved["levels"]], [variable(own) for own in saved["inputs"]]
-        return cls(Names(**saved["entities"]), levels, inputs, variable(saved["target"]))
+        levels, inputs = [Names(**own) for own in saved["levels"]], list(map(Variable.from_json, saved["inputs"]))
+        habits = {column: Habits(**own) for column, own in saved.get("habits", {}).items()}
+        if "habits" not in saved:
+            # Such a run took two-digit years to be in 1970 to 2069.
+            habits = {own["column"]: Habits(years=(1970, 2069)) for own in (*saved["levels"], *saved["inputs"])}
+            for own in inputs:
+                if own.clock and np.ptp(years := years_of(own.low, own.high)) < 100:
+                    habits[own.column] = Habits(years=years)
+        return cls(Names(**saved["entities"]), levels, inputs, Variable.from_json(saved["target"]), habits)
 
     @property
     def query_columns(self) -> list[str]:
@@ -133,18 +170,17 @@ class Schema:
         """The rows as numbers, and for each the reason that it cannot be used, or "". Those rows hold zeros."""
         reasons = np.full(len(table.frame), "", dtype=object)
         codes = [_known(names, names.codes(table, spelling), table, reasons) for names in (self.entities, *self.levels)]
-        columns = []
+        columns, entities = [], self.entities.codes(table, spelling)
         for variable in self.inputs:
-            values = variable.read(table, spelling)
+            values = variable.read(table, spelling, entities)
             if variable.categories is not None:
                 values = _known(variable.categories, values, table, reasons)
             else:
                 margin = MARGIN * (variable.high - variable.low)
-                span = " to ".join(map(str, variable.write(np.array([variable.low, variable.high]))))
                 outside = (values < variable.low - margin) | (values > variable.high + margin)
-                reasons[outside & (reasons == "")] = f"{variable.column} is outside the fitted range, {span}"
+                reasons[outside & (reasons == "")] = f"{variable.column} is outside the fitted range, {variable.span}"
             columns.append(values)
-        y = self.target.read(table, spelling, may_be_missing=True) if measured else np.full(len(reasons), np.nan)
+        y = self.target.read(table, spelling, entities, True) if measured else np.full(len(reasons), np.nan)
         if self.target.categories is not None:
             y = _known(self.target.categories, y, table, reasons)
         return Records(codes[0], np.ravel_multi_index(codes[1:], self.shape), np.column_stack(columns), y), reasons
@@ -153,7 +189,8 @@ class Schema:
         codes = (records.entity, *np.unravel_index(records.condition, self.shape))
         names = zip((self.entities, *self.levels), codes, strict=True)
         frame = {own.column: np.array(own.names, dtype=object)[positions] for own, positions in names}
-        return pd.DataFrame(frame | {own.column: own.write(x) for own, x in zip(self.inputs, records.x.T, strict=True)})
+        inputs = zip(self.inputs, records.x.T, strict=True)
+        return pd.DataFrame(frame | {own.column: own.write(x, records.entity) for own, x in inputs})
 
     def describe(self, condition: int) -> str:
         codes = np.unravel_index(condition, self.shape)
@@ -186,6 +223,12 @@ def _blank(table: Table, column: str) -> np.ndarray:
     return (is_missing(texts) & ~texts.str.lower().isin(["none", "-"]).to_numpy())[codes]
 
 
-def _are_amounts(table: Table, column: str) -> bool:
-    """Whether the values are prices or percentages, which must not pass for categories unnoticed."""
-    return bool(table.distinct(column)[1].str.fullmatch(r"[-(]?[$€£¥]\s*-?[\d.,\s]+\)?|-?[\d.,\s]+[%$€£¥]").all())
+def _habits(table: Table, column: str, spelling: Spelling) -> Habits:
+    """What was given, and what the file proves."""
+    given = Habits(spelling.decimal, spelling.dates)
+    with suppress(InputError):  # names need not have a value, nor one unit
+        if share_of_numbers(table, column) >= 0.5:
+            return number_habits(table, column, given)
+        if share_of_dates(table, column) >= 0.5:
+            return date_habits(table, column, given)
+    return given

@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Int
 
 from homm.episodes import Episodes, MappingEpisodes, MetaBatch, Rows
+from homm.errors import InputError
 from homm.learners.homm.learner import HommLearner, Workload
 from homm.learners.homm.settings import Settings
 from homm.runs.saved import Curves
@@ -22,6 +23,19 @@ from homm.training.relations import PairArray, example_count, split_pairs
 from homm.training.workplace import default_device
 
 EXAMPLE_ROWS, LIBRARY_ROWS, LIBRARY_ENTITIES, LIBRARY_CONDITIONS = 96, 128, 256, 6
+_IN_STEPS = "its training is counted in steps, on the one_cycle schedule"
+FIXED_SETTINGS = {
+    "meta_network task_network": "its intervals and its blend of mappings need the solved M and the linear F",
+    "free_weights": "its mappings are validated by leaving entities out of the solve for the free weights",
+    "shared": "its tasks and its mappings are solved with one F",
+    "schedule epochs meta_learning_rate meta_decay meta_floor": _IN_STEPS,
+    "task_width meta_width hyper_width unit_targets": "the solved M and the linear F have no such part",
+    "activation input_activation": "its inputs have an encoder of their own",
+    "language language_width language_layers": "it has no language",
+    "questions question_weight questions_every": "it has no questions about tasks",
+    "derived behaviour_weight enough_relations input_sets most_examples": "its episodes are cut from its own rows",
+}
+"""The settings that a table cannot change, and why."""
 
 
 def table_settings(rows: int, overrides: dict[str, Any]) -> Settings:
@@ -40,7 +54,19 @@ def table_settings(rows: int, overrides: dict[str, Any]) -> Settings:
         probe_pairs=64,
         refresh_every=40,
     )
-    return settings.changed(overrides)
+    for names, cause in FIXED_SETTINGS.items():
+        for name in names.split():
+            if name in overrides and overrides[name] != getattr(settings, name):
+                raise InputError(f"A table cannot be fitted with {name}={overrides[name]!r}: {cause}.")
+    if overrides.get("refresh_every") == 0:
+        raise InputError(f"A table cannot be fitted with refresh_every=0: {_IN_STEPS}.")
+    settings = settings.changed(overrides)
+    if settings.kernel_features == 1:
+        raise InputError("Setting kernel_features must be 0, or 2 or more: the features come in pairs.")
+    for name in ("product_spread", "loss_floor"):
+        if not getattr(settings, name):
+            raise InputError(f"Setting {name} must be above 0 for a table, or the loss is not finite.")
+    return settings
 
 
 def train_basis(basis: Basis, records: Records, seed: int, progress: bool) -> Curves:
