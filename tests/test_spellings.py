@@ -119,6 +119,7 @@ def test_the_csv_module_is_left_alone(tmp_path, monkeypatch):
     [
         (["$1,234.50", "-$5", "$-5", "($5.25)", "$ (5)", "$ -", "7", "USD 3"], [1234.5, -5, -5, -5.25, -5, 0, 7, 3]),
         (["1.234,50\u00a0€", "−5 €", "(5 €)", "3EUR", "2,50-"], [1234.5, -5, -5, 3, -2.5]),
+        (["１２３４．５", "５円"], [1234.5, 5]),
         (["£0.5", "GBP 2"], [0.5, 2]),
         (["CHF 1'234.50", "CHF-2"], [1234.5, -2]),
         (["12%", "7.3 %", "(1.1%)", "0", "1e1%"], [0.12, 0.073, -0.011, 0, 0.1]),
@@ -144,6 +145,12 @@ def test_units_that_disagree_are_refused(fitted, later, message):
         read(rows(1, later or fitted), schema_of(rows(1, fitted)))
 
 
+def test_prices_do_not_settle_the_marks_of_a_file_with_semicolons(tmp_path):
+    rows(["$1.50", "$2.25"], ["1.500", "20"]).to_csv(tmp_path / "t.csv", sep=";", index=False)
+    with pytest.raises(InputError, match="--decimal"):
+        read(tmp_path / "t.csv")
+
+
 def test_names_are_not_taken_for_amounts_or_times():
     for names in (["TOP 10", "TOP 20"], ["08:00-09:00", "09:00-10:00"]):
         assert schema_of(rows(names)).inputs[0].kind == "category"
@@ -158,18 +165,15 @@ def test_a_later_file_is_read_like_the_fitted_one_unless_it_proves_otherwise():
         assert texts(other.iloc[0, 2:]) == ["2024-02-03 00:00:00", "1.5"]
     # Each column has its own mark, and a cell that holds a number proves nothing.
     mixed = schema_of(rows(["0.5", "1.5"], ["1.234", "2,5"]))
-    assert read(rows(["0.5"], "1.500"), mixed).y[0] == read(rows([0.5], "1.500"), given_numbers()).y[0] == 1500
+    numeric = schema_of(rows([0.5, 1.5], ["1.234", "2.345"]), decimal=",")
+    assert read(rows(["0.5"], "1.500"), mixed).y[0] == read(rows([0.5], "1.500"), numeric).y[0] == 1500
 
 
-def given_numbers():
-    return schema_of(rows([0.5, 1.5], ["1.234", "2.345"]), decimal=",")
-
-
-def test_examples_are_read_with_the_saved_decimal_mark(tmp_path):
+def test_examples_are_read_with_the_fitted_decimal_mark():
     table = grid().assign(y=lambda own: [f"{value / 1000:.3f}" for value in own.y])
-    fit(table, decimal=",").save(tmp_path / "run")
+    model = fit(table, decimal=",")
     new = table[:3].assign(shop="new")
-    assert homm.load(tmp_path / "run").predict(new, examples=new).prediction.tolist() == [1001, 1002, 1003]
+    assert model.predict(new, examples=new).prediction.tolist() == [1001, 1002, 1003]
 
 
 @pytest.fixture
@@ -331,11 +335,17 @@ for count in (1, 50, 5000):
     assert (done.stdout, done.stderr) == ("File too large\n" * 3, "")
 
 
+@pytest.fixture(scope="module")
+def model():
+    return fit(grid().to_dict("list"))
+
+
 @pytest.mark.parametrize("kind", ["dict", "arrow", "DataFrame", "LazyFrame"])
-def test_other_tables_in_memory(kind):
+def test_other_tables_in_memory(kind, model):
     convert = {"dict": dict, "arrow": pa.table}.get(kind) or getattr(pytest.importorskip("polars"), kind)
     table = convert(grid().to_dict("list"))
-    answers = fit(table).predict(table, examples=table)
+    assert read(table).equals(read(grid()))
+    answers = model.predict(table, examples=table)
     assert answers[COLUMNS].equals(grid()) and answers.prediction.tolist() == grid().y.tolist()
 
 

@@ -18,6 +18,7 @@ MISSING = ("", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "-", "--", "�
 LARGEST = 1e100
 FAST_TEXT = pd.ArrowDtype(pa.large_string())
 """Text whose regular expressions run in Arrow."""
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－＋％（）", "0123456789.,-+%()")
 _SPACE = "[ \u00a0\u202f]*"
 
 
@@ -87,7 +88,7 @@ def _decimal_mark(table: Table, column: str) -> Decimal:
     codes, texts = table.distinct(column)
     if doubtful.any():
         # Cells that hold numbers have no spelling, but with nothing else to go by they suggest a decimal point.
-        if sum(_lead(table, other, written_only=False) for other in table.columns) > 0:
+        if sum(_lead(table, other, written=False) for other in table.columns) > 0:
             return "."
         # "1.234" is a plain decimal, except where semicolons suggest a decimal comma.
         unsure = doubtful & (texts.str.contains(",", regex=False).to_numpy() | (table.separator == ";"))
@@ -101,18 +102,20 @@ def _proven_mark(table: Table, column: str, ask_others: bool = True) -> Decimal 
     lead = _lead(table, column)
     for other in table.columns if ask_others and not lead else ():
         own = _lead(table, other)
+        if own > 0 and table.separator == ";" and (_readings(table, other).unit != "").any():
+            continue  # $1.50 keeps its point even where other numbers have a decimal comma
         # A column that is written as it was when fitted says nothing new.
         lead += own if table.usual(other).decimal != ("." if own > 0 else ",") else 0
     return None if not lead else "." if lead > 0 else ","
 
 
-def _lead(table: Table, column: str, written_only: bool = True) -> int:
-    """How many more cells can be read with a decimal point than with a decimal comma."""
-    if written_only and table.raw(column).dtype.kind in "iufbM":
+def _lead(table: Table, column: str, written: bool = True) -> int:
+    """How many more of the written cells, or of the rest, can be read with a decimal point than with a comma."""
+    if written and table.raw(column).dtype.kind in "iufbM":
         return 0
     codes, readings = table.distinct(column)[0], _readings(table, column)
     leads = (readings[","].isna().astype(int) - readings["."].isna()).to_numpy()
-    return int(leads[codes[_written(table, column)] if written_only else codes].sum())
+    return int(leads[codes[_written(table, column) == written]].sum())
 
 
 def _written(table: Table, column: str) -> Bool[np.ndarray, " row"]:
@@ -131,6 +134,8 @@ def _readings(table: Table, column: str) -> pd.DataFrame:
 
 def _parse(texts: pd.Series) -> pd.DataFrame:
     plain = texts.astype(FAST_TEXT).str.replace("[−–]", "-", regex=True)
+    if plain.str.contains("[％-９]").any():
+        plain = plain.str.translate(_FULL_WIDTH)
     units = pd.Series("", index=texts.index, dtype=FAST_TEXT)
     if plain.str.contains(UNIT).any():
         # Signs and brackets may be inside or outside the unit: -$5, $-5, ($5), $(5), (5) €.
@@ -140,7 +145,7 @@ def _parse(texts: pd.Series) -> pd.DataFrame:
         # Accounts show zero as a currency and a dash.
         plain, units = (parts.open + parts.rest).replace("-", "0").fillna(plain), parts.unit.fillna("")
     plain = plain.str.replace(rf"^\({_SPACE}(.*?){_SPACE}\)$|^([\d.,]*\d[.,]\d+)-$", r"-\1\2", regex=True)
-    readings = {"unit": units.astype(object).str.replace("％", "%")}
+    readings = {"unit": units.astype(object)}
     percent = (readings["unit"] == "%").to_numpy()
     for decimal, other in (".,", ",."):
         groups = f"[{other} '’\u00a0\u202f]"

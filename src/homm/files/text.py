@@ -98,8 +98,9 @@ def _decode(data: bytes, encoding: str) -> str:
     except UnicodeDecodeError as error:
         line, wrong = data.count(b"\n", 0, error.start) + 1, error.object[error.start : error.end].hex(" ")
         raise InputError(f"is not {encoding} text: line {line} has the bytes {wrong}. {_NAME_IT}") from None
-    if "\0" in content[:1000]:
-        raise InputError(f"is not {encoding} text: it has zero bytes, as UTF-16 does. {_NAME_IT}")
+    if (zero := content.find("\0")) >= 0:
+        line = content.count("\n", 0, zero) + 1
+        raise InputError(f"is not {encoding} text: line {line} has a zero byte. {_NAME_IT}")
     return content
 
 

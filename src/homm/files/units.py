@@ -33,7 +33,7 @@ _CODES = {
     "UGX XAF XOF ZAR",
 }
 _NAMES = sorted({name for own in _CODES.items() for name in " ".join(own).split()}, key=lambda own: (-len(own), own))
-UNIT = rf"[%％]|(?:[ACS]|AU|CA|HK|MX|NT|NZ)\$|(?:CN|JP)¥|￥|{'|'.join(map(re.escape, _NAMES))}"
+UNIT = rf"%|(?:[ACS]|AU|CA|HK|MX|NT|NZ)\$|(?:CN|JP)¥|￥|{'|'.join(map(re.escape, _NAMES))}"
 
 
 def agree(one: str, other: str) -> bool:
