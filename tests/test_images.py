@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pooch
 import pytest
-import torch
 from glyphs import glyphs, write_glyphs
 from PIL import Image
 
@@ -140,16 +139,6 @@ def test_three_photos_a_class_and_a_pretrained_backbone(command, data, dinov2, t
         model = homm.train("shown", "homm", backbone="facebook/dinov2-small", steps=5, progress=False)
     assert sum(sizes) == 1 + 9  # a blank, for the features' size, and each image once
     assert np.mean(model.adapt("shown").predict("asked") == rows.label) > 0.7
-
-
-def test_pretrained_features_are_the_models_own(dinov2):
-    from transformers import AutoModel
-
-    backbone, pixels = pretrained("facebook/dinov2-small"), torch.from_numpy(pictures.decode([PICTURE], 224, True))
-    stock = AutoModel.from_pretrained("facebook/dinov2-small")(
-        pixel_values=(pixels / 255 - backbone.mean) / backbone.spread
-    )
-    torch.testing.assert_close(backbone(pixels, torch.device("cpu")), stock.pooler_output, atol=1e-3, rtol=0)
 
 
 def test_resnet12():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +23,19 @@ from homm.cli.options import (
 )
 from homm.errors import RunError
 
-app = typer.Typer(no_args_is_help=True, help="Classify your own images from a few examples of each class.")
+app = typer.Typer(no_args_is_help=True)
+Encoding = Annotated[
+    str | None, typer.Option(help="The encoding of the names in a zip, as in gbk, if it is guessed wrongly.")
+]
+
+
+@app.callback()
+def _quieten() -> None:
+    """Classify your own images from a few examples of each class."""
+    # Loading a backbone would list the layers that it leaves out, and Pillow warns of harmless flaws in files.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 @training_command(app)
@@ -36,13 +50,14 @@ def fit(
     ] = False,
     size: Annotated[int | None, typer.Option(help="The side in pixels that images are given.")] = None,
     start: Start = None,
+    encoding: Encoding = None,
 ) -> None:
     """Learn to tell such classes apart, and score on held-out images."""
     from homm.folders.fitting import fit_folder
     from homm.report.page import print_headlines
     from homm.runs.folder import REPORT
 
-    options: dict[str, Any] = job.options | job.settings | {"seed": job.seed, "out": out}
+    options: dict[str, Any] = job.options | job.settings | {"seed": job.seed, "out": out, "encoding": encoding}
     fitted = fit_folder(source, learner, backbone=backbone, rotations=rotations, size=size, start=start, **options)
     print_headlines(fitted.sections)
     typer.echo(f"{fitted.summary}\nReport: {out / REPORT}")
@@ -56,6 +71,7 @@ def predict(
     ],
     examples: Annotated[Path, typer.Option(metavar="FOLDER", help="A folder or zip, with a folder for each class.")],
     out: OutFile,
+    encoding: Encoding = None,
     overwrite: Overwrite = False,
     device: Device = None,
 ) -> None:
@@ -67,5 +83,11 @@ def predict(
     model = load(run, device=device)
     if not isinstance(model, FewShotModel) or not model.plan.form.images:
         raise RunError(f"{run} does not hold a model of images. `homm images fit` makes one.")
-    rows = write_rows(out, overwrite, lambda: label_folder(model, folder, examples))
-    typer.echo(f"Wrote {len(rows):,} rows to {out}.")
+    notes: list[str] = []
+
+    def labels() -> Any:
+        rows, notes[:] = label_folder(model, folder, examples, encoding)
+        return rows
+
+    rows = write_rows(out, overwrite, labels)
+    typer.echo(" ".join([f"Wrote {len(rows):,} rows to {out}.", *notes]))

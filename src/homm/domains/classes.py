@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +18,9 @@ from PIL import Image
 from torch import Tensor
 
 from homm.errors import InputError
-from homm.files.collections import collection, labelled
-from homm.files.pictures import decode, survey
+from homm.files.collections import ImageFile, collection, labelled
+from homm.files.intensity import Window
+from homm.files.pictures import Resize, decode, survey, window_for
 from homm.reals import rows_of
 from homm.runs.tensors import digest
 
@@ -38,6 +40,10 @@ class Labelled:
     columns: tuple[str, ...] = ()
     turned: bool = False
     """Whether quarter turns count as classes."""
+    window: Window | None = None
+    """For images, how their values became bytes."""
+    encoding: str | None = None
+    """That of the names in the zip that the images came from, if it is not Unicode."""
 
     @property
     def starts(self) -> Int[np.ndarray, " class"]:
@@ -72,38 +78,56 @@ def classes(x: Any, labels: Any) -> Labelled:
     return _sorted(rows_of(x, "x"), labels, columns)
 
 
-def images(source: Any, labels: Any = None, *, size: int | None = None, colour: bool | None = None) -> Labelled:
+def images(
+    source: Any, labels: Any = None, *, size: int | None = None, colour: bool | None = None, encoding: str | None = None
+) -> Labelled:
     """A folder or a zip in which a class is a folder; or paths, Pillow images or arrays, with their labels.
 
-    By default grey images become 32 pixels square, and colour images 48 unless they are smaller.
+    By default grey images become 32 pixels square, and colour images 48 unless they are smaller. `encoding` is that of
+    the names in a zip, for when it is guessed wrongly.
     """
-    if size is not None and not (isinstance(size, int) and LEAST_SIDE <= size <= 1024):
+    return read_images(source, labels, size, colour, encoding)
+
+
+def read_images(
+    source: Any,
+    labels: Any,
+    size: int | None,
+    colour: bool | None,
+    encoding: str | None,
+    choose_window: Callable[[list[Any]], Window] = window_for,
+    resize: Resize | None = None,
+) -> Labelled:
+    """`images`, for a model that has its own way to choose an intensity window or to make an image square."""
+    if size is not None and not (isinstance(size, Integral) and LEAST_SIDE <= size <= 1024):
         raise InputError(f"The size must be a whole number of pixels from {LEAST_SIDE} to 1024; got {size!r}.")
     with ExitStack() as stack:
-        items, labels = with_labels(source, labels, stack)
+        items, labels = with_labels(source, labels, stack, encoding)
+        window = choose_window(items)
         if size is None or colour is None:
-            side, coloured = survey(items)
+            side, coloured = survey(items, window)
             colour = coloured if colour is None else colour
             size = size or (min(max(side, LEAST_SIDE), COLOUR_SIDE) if colour else GREY_SIDE)
-        return _sorted(torch.from_numpy(decode(items, size, colour)), labels)
+        data = _sorted(torch.from_numpy(decode(items, int(size), colour, window, resize)), labels)
+    return replace(data, window=window, encoding=items[0].encoding if isinstance(items[0], ImageFile) else None)
 
 
-def with_labels(source: Any, labels: Any, stack: ExitStack) -> tuple[list[Any], Any]:
+def with_labels(source: Any, labels: Any, stack: ExitStack, encoding: str | None = None) -> tuple[list[Any], Any]:
     """Images that can be decoded while `stack` is open, and their labels: those given, or their folders."""
     if labels is not None:
-        items = listed(source, stack)
+        items = listed(source, stack, encoding)
         encode(labels, len(items))
         return items, labels
     if not isinstance(source, str | os.PathLike):
         raise InputError("Give a label for each image, or else a folder or a zip in which each class is a folder.")
-    files = stack.enter_context(collection(source))
+    files = stack.enter_context(collection(source, encoding))
     folders = labelled(files, source)
     return [files[name] for name in folders], list(folders.values())
 
 
-def listed(source: Any, stack: ExitStack) -> list[Any]:
+def listed(source: Any, stack: ExitStack, encoding: str | None = None) -> list[Any]:
     if isinstance(source, str | os.PathLike):
-        return list(stack.enter_context(collection(source)).values())
+        return list(stack.enter_context(collection(source, encoding)).values())
     shape: Any = getattr(source, "shape", ())
     if isinstance(source, Image.Image) or len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4):
         return [source]

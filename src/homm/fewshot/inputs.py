@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,42 +16,54 @@ from homm.api import arrays
 from homm.domains.classes import encode, listed, with_labels
 from homm.episodes import Signature
 from homm.errors import InputError
-from homm.fewshot.network import Form
+from homm.fewshot.network import FewShotNetwork, Form
+from homm.files.intensity import Window
 from homm.files.pictures import decode
-from homm.learners.fewshot import Goal
 from homm.reals import rows_of
 
 MOST_EXAMPLES = 100_000
 CHUNK_BYTES = 2**26  # of decoded images at once
 
 
-def pieces(x: Any, form: Form) -> Iterator[Tensor]:
+class Examples(NamedTuple):
+    x: Tensor
+    y: Float[Tensor, "row output"]
+    """One-hot for classes."""
+    classes: list[Any] | None
+    window: Window | None
+
+
+def pieces(x: Any, network: FewShotNetwork, window: Window | None) -> Iterator[Tensor]:
     """The inputs as tensors of bounded size, at least one."""
+    form = network.plan.form
     if not form.images:
         yield _numbers(x, form)
         return
     with ExitStack() as stack:
         items, size = listed(x, stack), max(1, CHUNK_BYTES // int(np.prod(form.shape)))
         for start in range(0, max(len(items), 1), size):
-            yield torch.from_numpy(decode(items[start : start + size], form.shape[1], form.shape[0] == 3))
+            yield torch.from_numpy(
+                decode(items[start : start + size], form.shape[1], form.shape[0] == 3, window, network.resize)
+            )
 
 
-def examples(x: Any, y: Any, form: Form, goal: Goal) -> tuple[Tensor, Float[Tensor, "row output"], list[Any] | None]:
-    """Inputs, targets (one-hot for classes), and the classes."""
+def examples(x: Any, y: Any, network: FewShotNetwork, encoding: str | None = None) -> Examples:
+    form, goal = network.plan.form, network.plan.goal
     with ExitStack() as stack:
-        x, y = with_labels(x, y, stack) if form.images else (x, y)
+        x, y = with_labels(x, y, stack, encoding) if form.images else (x, y)
         if hasattr(y, "__len__") and len(y) > MOST_EXAMPLES:
             raise InputError(f"{len(y):,} examples is over the limit of {MOST_EXAMPLES:,} a task.")
-        inputs = torch.cat(list(pieces(x, form)))
+        window = network.window_for(x) if form.images else None
+        inputs = torch.cat(list(pieces(x, network, window)))
     if not len(inputs):
         raise InputError("There are no examples; a task needs at least one.")
     if goal.classify:
         codes, names = encode(y, len(inputs))
-        return inputs, (torch.from_numpy(codes)[:, None] == torch.arange(len(names))).float(), names
+        return Examples(inputs, (torch.from_numpy(codes)[:, None] == torch.arange(len(names))).float(), names, window)
     targets = rows_of(y, "y")
     if targets.shape != (len(inputs), goal.size):
         raise InputError(f"y must have shape {(len(inputs), goal.size)[: 1 + (goal.size > 1)]}; got {np.shape(y)}.")
-    return inputs, targets, None
+    return Examples(inputs, targets, None, window)
 
 
 def _numbers(x: Any, form: Form) -> Float[Tensor, "row ..."]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from homm.errors import InputError, RunError
 from homm.fewshot import inputs
 from homm.fewshot.network import FewShotNetwork
 from homm.fewshot.tasks import FewShotTask, FewShotTasks, alike
+from homm.files.intensity import Window
 from homm.learners.fewshot import balanced
 from homm.runs.folder import Location, new_run
 from homm.runs.saved import Record, read_own, write_training_report
@@ -35,13 +37,18 @@ class FewShotModel:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the weights, which ties saved tasks to their model."""
-        name = f"{self.plan.learner} {self.plan.revision}".encode()
+        """A digest of the weights and the preprocessing, which ties saved tasks to their model."""
+        plan = self.plan
+        recorded = (plan.backbone_digest, json.dumps(astuple(plan.window)) if plan.window else None)
+        name = " ".join([f"{plan.learner} {plan.revision}", *filter(None, recorded)]).encode()
         return digest({**self.network.state_dict(), "": torch.tensor(list(name))})
 
-    def adapt(self, x: Any, y: Any = None) -> FewShotTask:
-        """The task that these examples show. For images, `x` alone may be a folder or a zip of classes."""
-        return self._adapt([inputs.examples(x, y, self.plan.form, self.plan.goal)])[0]
+    def adapt(self, x: Any, y: Any = None, *, encoding: str | None = None) -> FewShotTask:
+        """The task that these examples show. For images, `x` alone may be a folder or a zip of classes.
+
+        `encoding` is that of the names in a zip, for when it is guessed wrongly.
+        """
+        return self._adapt([inputs.examples(x, y, self.network, encoding)])[0]
 
     def adapt_many(self, data: Iterable[tuple[Any, Any]]) -> FewShotTasks:
         """A task for each (x, y). Their sizes may differ; tasks of one size are adapted together."""
@@ -50,7 +57,7 @@ class FewShotModel:
             try:
                 if not isinstance(pair, tuple | list) or len(pair) != 2:
                     raise InputError(f"expected (x, y); got {type(pair).__name__}.")
-                checked.append(inputs.examples(pair[0], pair[1], self.plan.form, self.plan.goal))
+                checked.append(inputs.examples(pair[0], pair[1], self.network))
             except InputError as error:
                 raise InputError(f"Task {index}: {error}") from None
         if not checked:
@@ -62,9 +69,12 @@ class FewShotModel:
         state, metadata = read_own(Path(path).expanduser(), self.fingerprint)
         try:
             classes, examples = json.loads(metadata["classes"]), int(metadata["examples"])
-        except (KeyError, ValueError):
+            window = Window.from_saved(json.loads(metadata.get("window", "null")))
+        except (KeyError, TypeError, ValueError):
             raise RunError(f"{path} is damaged.") from None
-        return FewShotTask(self, {name: part.to(self.device) for name, part in state.items()}, classes, examples)
+        return FewShotTask(
+            self, {name: part.to(self.device) for name, part in state.items()}, classes, examples, window
+        )
 
     def save(self, out: Location, overwrite: bool = False) -> None:
         """Write a run folder."""
@@ -89,8 +99,8 @@ class FewShotModel:
         return torch.cat([self.learner.embed(network.scaling(part.to(self.device))) for part in parts])
 
     @torch.no_grad()
-    def _adapt(self, data: list[tuple[Tensor, Tensor, list[Any] | None]]) -> list[FewShotTask]:
-        xs, ys, classes = zip(*data, strict=True)
+    def _adapt(self, data: list[inputs.Examples]) -> list[FewShotTask]:
+        xs, ys, classes, windows = zip(*data, strict=True)
         most, ways = self.learner.most_ways, max(y.shape[1] for y in ys)
         if self.plan.goal.classify and most is not None and ways > most:
             raise InputError(
@@ -104,7 +114,7 @@ class FewShotModel:
             rows = Rows(torch.stack([features[i] for i in chunk]), y)
             state = self.learner.adapt(_in_turns(rows) if self.learner.ordered and self.plan.goal.classify else rows)
             for i, *parts in zip(chunk, *(part.detach().unbind() for part in state.values()), strict=True):
-                tasks[i] = FewShotTask(self, dict(zip(state, parts, strict=True)), classes[i], len(ys[i]))
+                tasks[i] = FewShotTask(self, dict(zip(state, parts, strict=True)), classes[i], len(ys[i]), windows[i])
         return [tasks[i] for i in range(len(data))]
 
     def __repr__(self) -> str:

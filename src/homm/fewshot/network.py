@@ -13,11 +13,13 @@ from torch import Tensor, nn
 from homm.backbones.conv4 import Conv4
 from homm.backbones.dense import Dense
 from homm.backbones.encoder import Encoder
-from homm.backbones.pretrained import pretrained
+from homm.backbones.pretrained import recorded
 from homm.backbones.resnet6 import ResNet6
 from homm.backbones.resnet12 import ResNet12
 from homm.episodes import Signature
 from homm.errors import InputError
+from homm.files.intensity import Window
+from homm.files.pictures import Resize, window_for
 from homm.learners.fewshot import FewShot, Goal, Recipe
 from homm.learners.names import learner_class
 from homm.networks import Columns, Standardise, seeded
@@ -54,6 +56,10 @@ class Plan:
     goal: Goal
     settings: Recipe
     seed: int
+    backbone_digest: str | None = None
+    """Of a pretrained backbone's files. Without one, it is given squeezed images and its first token is taken."""
+    window: Window | None = None
+    """That of the training images. Without one, each was read on its own conventional scale."""
 
     @property
     def pretrained(self) -> bool:
@@ -86,6 +92,7 @@ class FewShotNetwork(nn.Module):
     def __init__(self, plan: Plan, backbone: nn.Module | None = None) -> None:
         super().__init__()
         self.plan, self.scaling = plan, Scaling(plan)
+        self.frozen = recorded(plan.backbone, plan.revision, plan.backbone_digest) if plan.pretrained else None
         blank = torch.zeros(1, *plan.form.shape, dtype=torch.uint8 if plan.form.images else torch.float64)
         shape = tuple(self.scaling(self.frozen_features(blank, blank.device)).shape[1:])
         with seeded(plan.seed):
@@ -94,7 +101,18 @@ class FewShotNetwork(nn.Module):
 
     def frozen_features(self, x: Tensor, device: torch.device) -> Tensor:
         """A pretrained backbone's features, which stand in for the images from here on; otherwise `x`."""
-        return pretrained(self.plan.backbone, self.plan.revision)(x, device) if self.plan.pretrained else x
+        return self.frozen(x, device) if self.frozen else x
+
+    @property
+    def resize(self) -> Resize | None:
+        """A pretrained backbone's own way to make images square, unless they are to have another size."""
+        return self.frozen.resize if self.frozen and self.frozen.side == self.plan.form.shape[1] else None
+
+    def window_for(self, images: list[Any]) -> Window:
+        """The model's intensity window if it suits these images, and otherwise one that is measured on them."""
+        if self.plan.window is not None or self.frozen:
+            return window_for(images, self.plan.window)
+        return window_for(images, contrast=float(self.scaling.columns.standardise.scale.mean()))
 
 
 def _backbone(plan: Plan, shape: tuple[int, ...], own: nn.Module | None) -> nn.Module:

@@ -11,6 +11,7 @@ from torch import nn
 from homm.errors import RunError
 from homm.fewshot.model import FewShotModel
 from homm.fewshot.network import OWN, FewShotNetwork, Form, Plan
+from homm.files.intensity import Window
 from homm.learners.fewshot import Goal
 from homm.learners.names import learner_class
 from homm.runs.folder import write_settings
@@ -35,11 +36,13 @@ def load_model(folder: Path, saved: dict[str, Any], backbone: nn.Module | str | 
             Goal(**saved["goal"]),
             learner_class(saved["learner"]).defaults.changed(saved["settings"]),
             saved["seed"],
+            saved.get("backbone_digest"),
+            Window.from_saved(saved.get("window")),
         )
     if plan.backbone == OWN and not isinstance(backbone, nn.Module):
         raise RunError(f"{folder} was trained with your own backbone. Pass it back in: homm.load(path, backbone=...).")
-    if plan.pretrained and isinstance(backbone, str):
-        plan = replace(plan, backbone=backbone)
+    if plan.pretrained and isinstance(backbone, str | Path):
+        plan = replace(plan, backbone=str(backbone))
     network = FewShotNetwork(plan, backbone if isinstance(backbone, nn.Module) else None)
     record = read_weights(folder, network)
     model = FewShotModel(network.to(default_device()), record)

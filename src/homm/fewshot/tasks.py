@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from homm.errors import InputError
 from homm.fewshot import inputs
+from homm.files.intensity import Window
 from homm.learners.fewshot import State
 from homm.runs.folder import Location, new_file
 from homm.runs.tensors import write_tensors
@@ -31,6 +32,8 @@ class FewShotTask:
     state: State = field(repr=False)
     names: list[Any] | None
     examples: int
+    window: Window | None = None
+    """For images, how the values of the examples became grey levels, and so how those of every query do."""
 
     @property
     def classes(self) -> np.ndarray:
@@ -56,6 +59,8 @@ class FewShotTask:
     def save(self, path: Location, overwrite: bool = False) -> None:
         """Write it to a file that `model.load_task` opens."""
         about = {"model": self.model.fingerprint, "classes": json.dumps(self.names), "examples": str(self.examples)}
+        if self.window is not None:
+            about["window"] = json.dumps(asdict(self.window))
         with new_file(path, overwrite) as staging:
             write_tensors(staging, self.state, **about)
 
@@ -98,16 +103,31 @@ class FewShotTasks(Sequence[FewShotTask]):
         if each is None:
             each = inputs.is_nested(x, form)
         if not each:
-            parts = [self._outputs([_embedded(model, piece)] * len(tasks)) for piece in inputs.pieces(x, form)]
-            outputs = [torch.cat(own) for own in zip(*parts, strict=True)]
+            outputs = self._outputs_at(list(x) if form.images and isinstance(x, Iterator) else x)
         elif len(x) != len(tasks):
             raise InputError(f"There are {len(tasks)} tasks, but inputs for {len(x)}.")
         else:
-            own = [torch.cat(list(inputs.pieces(one, form))) for one in x]
+            own = [
+                torch.cat(list(inputs.pieces(one, model.network, task.window)))
+                for one, task in zip(x, tasks, strict=True)
+            ]
             outputs = self._outputs(_embedded(model, torch.cat(own)).split([len(one) for one in own]))
         results = [finish(task, own) for task, own in zip(tasks, outputs, strict=True)]
         uneven = len({(own.shape, own.dtype.kind) for own in results}) > 1
         return results if uneven or (each and isinstance(x, list | tuple)) else np.array(results)
+
+    def _outputs_at(self, x: Any) -> list[Float[Tensor, "row output"]]:
+        """Of every task at the same inputs, which are embedded once for each intensity window."""
+        tasks, model = self._tasks, self._tasks[0].model
+        outputs: dict[int, Tensor] = {}
+        for chunk in alike([task.window for task in tasks], lambda _: len(tasks)):
+            group, pieces = (
+                FewShotTasks([tasks[i] for i in chunk]),
+                inputs.pieces(x, model.network, tasks[chunk[0]].window),
+            )
+            parts = [group._outputs([_embedded(model, piece)] * len(chunk)) for piece in pieces]
+            outputs.update(zip(chunk, map(torch.cat, zip(*parts, strict=True)), strict=True))
+        return [outputs[i] for i in range(len(tasks))]
 
     @torch.no_grad()
     def _outputs(self, features: Sequence[Tensor]) -> list[Float[Tensor, "row output"]]:

@@ -16,7 +16,7 @@ from torch import nn
 
 from homm.backbones.pretrained import pretrained
 from homm.domains.base import Domain
-from homm.domains.classes import Labelled, images
+from homm.domains.classes import Labelled, images, read_images
 from homm.episodes import PooledEpisodes
 from homm.errors import InputError
 from homm.fewshot.model import FewShotModel
@@ -32,6 +32,7 @@ from homm.training.sampling import check_sizes
 from homm.training.workplace import default_device
 
 Backbone = nn.Module | str | None
+BACKBONE_SHAPE = ("width", "depth", "normalise")  # the settings that `start` passes on
 SCALING_INPUTS = 4096
 PASSES, LEAST_STEPS, PHOTO_SHOTS = 80, 200, 4  # passes of a stage over the inputs, at most
 # By default the backbone's stage costs no more than Conv-4 does on this many images of this many pixels.
@@ -55,15 +56,23 @@ class Trainee:
         )
 
 
-def images_for(source: Location, backbone: Backbone, start: Location | None, size: int | None = None) -> Labelled:
+def images_for(
+    source: Location, backbone: Backbone, start: Location | None, size: int | None = None, encoding: str | None = None
+) -> Labelled:
     """A folder or a zip of classes, decoded as this backbone, or the run to start from, takes them."""
     name = _name(backbone)
-    if start is not None and size is None:
-        channels, side = _earlier(Path(start).expanduser(), backbone).plan.form.shape[:2]
-        return images(source, size=side, colour=channels == 3)
+    if start is not None:
+        network = _earlier(Path(start).expanduser(), backbone).network
+        if not network.plan.form.images:
+            raise InputError(f"{start} was not trained on images.")
+        channels, side = network.plan.form.shape[:2]
+        resize = network.resize if size in (None, side) else None
+        return read_images(source, None, size or side, channels == 3, encoding, network.window_for, resize)
     if name is None or not is_pretrained(name):
-        return images(source, size=size)
-    return images(source, size=size or pretrained(name).side, colour=True)
+        return images(source, size=size, encoding=encoding)
+    frozen = pretrained(name)
+    resize = frozen.resize if size in (None, frozen.side) else None
+    return read_images(source, None, size or frozen.side, True, encoding, resize=resize)
 
 
 def needs_training(learner: str, backbone: Backbone, start: Location | None, changes: Mapping[str, Any]) -> bool:
@@ -92,8 +101,8 @@ def for_classes(
     if frozen and not (pictures and form.shape[0] == 3):
         raise InputError(f"The backbone {name!r} is not built in, and a pretrained one needs homm.images(colour=True).")
     settings = _class_settings(data, learner, name, earlier, changes)
-    revision = pretrained(name).revision if frozen else None
-    plan = Plan(learner, name, revision, form, Goal(settings.ways, True), settings, seed)
+    revision, digest = _version(name, earlier) if frozen else (None, None)
+    plan = Plan(learner, name, revision, form, Goal(settings.ways, True), settings, seed, digest, data.window)
     network = FewShotNetwork(plan, backbone if isinstance(backbone, nn.Module) else None)
     before = Record(data=data.digest)
     if earlier is None:
@@ -149,12 +158,11 @@ def _class_settings(
     if data.turned and not frozen and hasattr(defaults, "all_orientations"):
         fitted["all_orientations"] = True
     if earlier is not None:
-        fitted |= {
-            "backbone_steps": 0,
-            **{name: getattr(earlier.plan.settings, name) for name in ("width", "normalise")},
-        }
-    elif frozen:
+        fitted |= {name: getattr(earlier.plan.settings, name) for name in BACKBONE_SHAPE}
+    if frozen:
         fitted |= {"backbone_steps": 0, "backbone_share": 0.0}
+    elif earlier is not None:
+        fitted["backbone_steps"] = 0
     elif not asked.backbone_steps:
         fitted["backbone_share"] = 1.0
     else:
@@ -178,15 +186,24 @@ def _class_settings(
 def _name(backbone: Backbone) -> str | None:
     if backbone == OWN or not isinstance(backbone, nn.Module | str | None):
         raise InputError(f"The backbone must be a torch.nn.Module, or a name such as 'conv4'; got {backbone!r}.")
-    if isinstance(backbone, str) and backbone not in BUILT_IN and Path(backbone).is_dir():
-        return str(Path(backbone).resolve())
+    if isinstance(backbone, str) and backbone not in BUILT_IN and Path(backbone).expanduser().is_dir():
+        return str(Path(backbone).expanduser().resolve())
     return OWN if isinstance(backbone, nn.Module) else backbone
+
+
+def _version(name: str, earlier: FewShotModel | None) -> tuple[str | None, str | None]:
+    """A pretrained backbone's revision and digest: those of the run to start from, or else the latest."""
+    if earlier is not None and earlier.plan.backbone == name:
+        return earlier.plan.revision, earlier.plan.backbone_digest
+    return pretrained(name).revision, pretrained(name).digest
 
 
 def _earlier(folder: Path, backbone: Backbone) -> FewShotModel:
     saved = read_settings(folder)
     if "form" not in saved:
         raise InputError(f"{folder} holds no single few-shot model to start from.")
+    if is_pretrained(backbone) and saved.get("backbone_digest"):  # it may have moved, and its digest tells
+        return load_model(folder, saved, _name(backbone))
     return load_model(folder, saved, backbone if isinstance(backbone, nn.Module) else None)
 
 

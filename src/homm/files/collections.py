@@ -8,34 +8,19 @@ import re
 import stat
 import unicodedata
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from homm.errors import InputError
+from homm.files.formats import HEAD_BYTES, IMAGE_SUFFIX, READABLE, image_format, may_be_image
+from homm.files.splits import without_splits
+from homm.files.zip_names import member_names
 
-SUFFIXES = frozenset(
-    {
-        ".png",
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".bmp",
-        ".gif",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".avif",
-        ".ppm",
-        ".pgm",
-        ".pbm",
-    }
-    # Pillow cannot decode these. They count as images so that each is named, and none is silently left out.
-    | {".heic", ".heif", ".jxl", ".cr2", ".cr3", ".nef", ".arw"}
-)
 MOST_FILES = 2_000_000
 MOST_FILE_BYTES = 2**30
 MOST_ARCHIVE_BYTES = 200 * 2**30
@@ -48,43 +33,69 @@ class ImageFile:
     path: str
     archive: zipfile.ZipFile | None = None
     member: zipfile.ZipInfo | None = None
+    encoding: str | None = None
+    """That of the zip's names, if it is not Unicode."""
 
     def open(self) -> IO[bytes]:
         return self.archive.open(self.member) if self.archive and self.member else Path(self.path).open("rb")
 
 
+class Collection(dict[str, ImageFile]):
+    """Images by their path inside a folder or a zip, in natural order."""
+
+    unknown: tuple[str, ...] = ()
+    """The files that may be images of some unknown format."""
+
+
 @contextmanager
-def collection(source: str | os.PathLike[str]) -> Iterator[dict[str, ImageFile]]:
-    """The images under a folder or in a zip, by their path inside it and in natural order; or one image."""
+def collection(source: str | os.PathLike[str], encoding: str | None = None) -> Iterator[Collection]:
+    """The images under a folder or in a zip; or one image. `encoding` is that of a zip's names."""
     root = Path(source).expanduser()
     if root.is_dir():
-        yield _checked(root, dict(_walk(root)))
+        yield _images(root, _walk(root))
     elif not root.exists():
         raise InputError(f"There is no folder or zip called {root}.")
-    elif root.suffix.lower() in SUFFIXES:
-        yield {root.name: ImageFile(str(root))}
+    elif IMAGE_SUFFIX.search(root.name) or image_format(_head(ImageFile(str(root))), root.name):
+        yield Collection({root.name: ImageFile(str(root))})
     else:
         try:
             archive = zipfile.ZipFile(root)
-        except (OSError, zipfile.BadZipFile) as error:
+        except (OSError, UnicodeError, zipfile.BadZipFile) as error:
             raise InputError(f"{root} is not a folder, and cannot be read as a zip: {error}") from None
         with archive:
-            yield _checked(root, dict(_members(root, archive)))
+            yield _images(root, _members(root, archive, encoding))
 
 
-def labelled(files: dict[str, ImageFile], source: object) -> dict[str, str]:
-    """Each file's class: its folder's path, less the part that all share. Files above every class are strays."""
-    folders = {name: unicodedata.normalize("NFC", name).rpartition("/")[0] for name in files}
-    distinct = set(folders.values())
+def labelled(files: Collection, source: object) -> dict[str, str]:
+    """Each file's class: its folder's path, less splits and the part that all share.
+
+    Files above every class are strays.
+    """
+    folders = {name: _folder(name) for name in files}
+    paths = without_splits(set(folders.values()))
+    distinct = set(paths.values())
     while len(distinct) > 1 and (shared := posixpath.commonpath(list(distinct))) in distinct:
         distinct.remove(shared)
+    _check_no_class_is_lost(files, {folder for folder, path in paths.items() if path in distinct}, source)
     if len(distinct) < 2:
         raise InputError(f"{source} must hold at least two classes, each a folder of images; it has {len(distinct)}.")
-    return {name: folder[len(shared) :].lstrip("/") for name, folder in folders.items() if folder in distinct}
+    return {name: paths[own][len(shared) :].lstrip("/") for name, own in folders.items() if paths[own] in distinct}
 
 
-def _is_image(parts: tuple[str, ...]) -> bool:
-    return not any(map(_is_hidden, parts)) and PurePosixPath(parts[-1]).suffix.lower() in SUFFIXES
+def _check_no_class_is_lost(files: Collection, classes: set[str], source: object) -> None:
+    """A folder that stands beside the classes, and holds only files of an unknown format, is one of them."""
+    parents = set(map(posixpath.dirname, classes))
+    taken = {str(folder) for own in classes for folder in (own, *PurePosixPath(own).parents)} | {""}
+    for name in files.unknown:
+        if (folder := _folder(name)) not in taken and posixpath.dirname(folder) in parents:
+            raise InputError(
+                f"{source}/{name} is not in one of the formats {READABLE}, and its folder holds no image that is. "
+                "Convert its files, or move the folder away if it is not a class."
+            )
+
+
+def _folder(name: str) -> str:
+    return unicodedata.normalize("NFC", name).rpartition("/")[0]
 
 
 def _is_hidden(name: str) -> bool:
@@ -95,47 +106,57 @@ def _walk(root: Path) -> Iterator[tuple[str, ImageFile]]:
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
 
-    found = 0
     for folder, inner, names in os.walk(root, onerror=refuse, followlinks=True):
         here = Path(folder)
         above = {parent.resolve() for parent in (here, *here.parents)} if inner else set()
         inner[:] = [name for name in inner if not _is_hidden(name) and (here / name).resolve() not in above]
         inside = here.relative_to(root).parts
-        for name in filter(lambda name: _is_image((name,)), names):
-            _check_count(found := found + 1, root)
+        for name in filterfalse(_is_hidden, names):
             yield "/".join((*inside, name)), ImageFile(os.path.join(folder, name))  # noqa: PTH118
 
 
-def _members(root: Path, archive: zipfile.ZipFile) -> Iterator[tuple[str, ImageFile]]:
+def _members(root: Path, archive: zipfile.ZipFile, encoding: str | None) -> Iterator[tuple[str, ImageFile]]:
     _check_count(len(archive.filelist), root)
     if sum(member.file_size for member in archive.filelist) > MOST_ARCHIVE_BYTES:
         raise InputError(f"{root} unpacks to more than the limit of {MOST_ARCHIVE_BYTES >> 30} GB.")
-    for member in archive.filelist:
-        parts = PurePosixPath(_name(member).replace("\\", "/").lstrip("/")).parts
-        if parts and _is_image(parts) and not member.is_dir() and not stat.S_ISLNK(member.external_attr >> 16):
+    names, encoding = member_names(archive, encoding)
+    for member, written in zip(archive.filelist, names, strict=True):
+        parts = PurePosixPath(written.replace("\\", "/").lstrip("/")).parts
+        is_file = parts and not written.endswith(("/", "\\")) and not stat.S_ISLNK(member.external_attr >> 16)
+        if is_file and not any(map(_is_hidden, parts)):
             name = "/".join(parts)
-            if member.file_size > MOST_FILE_BYTES:
-                raise InputError(
-                    f"{root}/{name} unpacks to more than the limit of {MOST_FILE_BYTES >> 30} GB an image."
-                )
-            yield name, ImageFile(f"{root}/{name}", archive, member)
+            yield name, ImageFile(f"{root}/{name}", archive, member, encoding)
 
 
-def _name(member: zipfile.ZipInfo) -> str:
-    """macOS and Linux write names in UTF-8 without setting the flag that says so."""
+def _images(root: Path, files: Iterable[tuple[str, ImageFile]]) -> Collection:
+    """Only the files without an image's suffix are opened, so a large folder is listed quickly."""
+    images, unknown = {}, []
+    for name, file in files:
+        if IMAGE_SUFFIX.search(name) or image_format(head := _head(file), name):
+            if file.member and file.member.file_size > MOST_FILE_BYTES:
+                raise InputError(f"{file.path} unpacks to more than the limit of {MOST_FILE_BYTES >> 30} GB an image.")
+            images[name] = file
+            _check_count(len(images), root)
+        elif may_be_image(head, name):
+            unknown.append(name)
+    if not images:
+        raise InputError(f"{root} holds no images ({READABLE}).")
+    natural = sorted(images, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
+    found = Collection({name: images[name] for name in natural})
+    found.unknown = tuple(sorted(unknown))
+    return found
+
+
+def _head(file: ImageFile) -> bytes:
+    if not file.archive and not Path(file.path).is_file():  # a pipe, or a broken link
+        return b""
     try:
-        return member.filename if member.flag_bits & 0x800 else member.filename.encode("cp437").decode()
-    except UnicodeError:
-        return member.filename
+        with file.open() as opened:
+            return opened.read(HEAD_BYTES)
+    except (OSError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Cannot read {file.path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
 def _check_count(count: int, root: Path) -> None:
     if count > MOST_FILES:
         raise InputError(f"{root} holds more than the limit of {MOST_FILES:,} files.")
-
-
-def _checked(root: Path, files: dict[str, ImageFile]) -> dict[str, ImageFile]:
-    if not files:
-        raise InputError(f"{root} holds no images (PNG, JPEG, BMP, GIF, TIFF, WebP, AVIF or PPM).")
-    natural = sorted(files, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
-    return {name: files[name] for name in natural}

@@ -14,6 +14,7 @@ from homm.fewshot.model import FewShotModel
 from homm.fewshot.pictures import episodes_section
 from homm.fewshot.scoring import accuracies, guesses, margin
 from homm.fewshot.training import Backbone, for_classes, images_for, needs_training
+from homm.folders.notes import reading_notes
 from homm.report.page import Section, write_page
 from homm.report.plots import learning_curves
 from homm.runs.folder import REPORT, RESULTS, Location, write_json
@@ -36,7 +37,8 @@ def fit_images(source: Location, learner: str = "protonet", **options: Any) -> F
     """Meta-train on a folder or a zip in which each class is a folder, as `homm images fit` does.
 
     `rotations=True` counts rotated copies as new classes, and `size` is the side in pixels that images are
-    given. The other keywords are those of `homm.train`.
+    given. `encoding` is that of the names in a zip, for when it is guessed wrongly. The other
+    keywords are those of `homm.train`.
     """
     return fit_folder(source, learner, **options).model
 
@@ -48,6 +50,7 @@ def fit_folder(
     backbone: Backbone = None,
     rotations: bool = False,
     size: int | None = None,
+    encoding: str | None = None,
     start: Location | None = None,
     seed: int = 0,
     out: Location | None = None,
@@ -61,14 +64,15 @@ def fit_folder(
     seed = checked_seed(seed)
     backbone = "resnet6" if backbone is None and start is None else backbone
     with running(out, overwrite, resume, device, tensorboard) as folder:
-        data, rng = images_for(source, backbone, start, size), np.random.default_rng([seed, 0, 5])
+        data, rng = images_for(source, backbone, start, size, encoding), np.random.default_rng([seed, 0, 5])
         trained = needs_training(learner, backbone, start, settings)
         train, held_out, note = _divide(data, trained, rng)
         trainee = for_classes(train.rotated() if rotations else train, learner, seed, backbone, start, settings)
         model = trainee.train(progress)
         scores, sections = _score(model, held_out, rng) if held_out is not None else ({}, [])
         how = f"Training took {model.record.seconds:.0f} s." if trained else "Nothing needed training."
-        summary = f"{len(data.x):,} images of {len(data.names):,} classes, at {data.x.shape[-1]} pixels. {how} {note}"
+        summary = f"{len(data.x):,} images of {len(data.names):,} classes, at {data.x.shape[-1]} pixels."
+        summary = " ".join([summary, *reading_notes(data.window, data.encoding), how, note])
         if folder is not None:
             _write(folder, model, summary, scores, sections)
     return Fit(model, summary, sections)

@@ -7,22 +7,27 @@ import os
 import pandas as pd
 
 from homm.fewshot.model import FewShotModel
-from homm.files.collections import collection
+from homm.files.collections import collection, labelled
+from homm.folders.notes import reading_notes
 from homm.runs.folder import Location
 
 
-def label_folder(model: FewShotModel, images: Location, examples: Location) -> pd.DataFrame:
-    """Each image's path, its likeliest label, and that label's probability."""
-    with collection(images) as files:
-        task = model.adapt(examples)
+def label_folder(
+    model: FewShotModel, images: Location, examples: Location, encoding: str | None = None
+) -> tuple[pd.DataFrame, list[str]]:
+    """Each image's path, its likeliest label, and that label's probability; and notes on how they were read."""
+    with collection(images, encoding) as files, collection(examples, encoding) as shown:
+        classes = labelled(shown, examples)
+        task = model.adapt([shown[name] for name in classes], list(classes.values()))
         chances = task.predict_proba(list(files.values()))
-    return pd.DataFrame(
+    rows = pd.DataFrame(
         {
             "path": [_text(file.path) for file in files.values()],
             "label": pd.Series(list(map(_text, task.classes))).take(chances.argmax(-1)).to_numpy(),
             "probability": chances.max(-1).round(6),
         }
     )
+    return rows, reading_notes(task.window, *(next(iter(own.values())).encoding for own in (shown, files)))
 
 
 def _text(name: str) -> str:

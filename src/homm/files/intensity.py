@@ -1,0 +1,184 @@
+"""Brings deep images, whose values are not 8-bit, to 256 grey levels by one intensity window for a whole set."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from homm.errors import InputError
+from homm.files.opening import Values
+
+Limits = tuple[float, float]
+FULL_16_BIT = (0.0, 65535.0)
+FEWEST_LEVELS = 40  # fractions that span fewer of the 256 levels are measurements, such as degrees
+FULL_LEVELS = 150  # 16-bit values that span this many are a picture that uses all 16 bits
+SAMPLED_SIDE = 96
+
+
+@dataclass(frozen=True)
+class Window:
+    """How the values of a set of images, and of its queries, become grey levels. 8-bit images are never changed."""
+
+    limits: Limits | None = None
+    """The values that are black and white. Without them, an image runs from 0 to 1, to 255 or to 65535."""
+    depth: Literal["8-bit", "mixed", "deep"] = "mixed"
+    """Of the set. Images of the other depth are refused where their scale cannot be known."""
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any] | None) -> Self | None:
+        if saved is None:
+            return None
+        if saved["limits"] is None:
+            return cls(None, saved["depth"])
+        low, high = map(float, saved["limits"])
+        return cls((low, high), saved["depth"])
+
+    def __str__(self) -> str:
+        return "{:g} to {:g}".format(*self.limits) if self.limits else "0 to 1 or 0 to 255"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some values of one deep image."""
+
+    values: Float[np.ndarray, " value"]
+    core: Limits
+    """The range after a 3×3 median filter, which removes hot and dead pixels and lines."""
+    white: int | None
+    """What white is by convention, if the values fit one."""
+
+    @classmethod
+    def of(cls, image: Values) -> Self:
+        colours = _colours(image)
+        rows, columns = (
+            (np.arange(0, side, -(-side // SAMPLED_SIDE)) + np.arange(-1, 2)[:, None]).clip(0, side - 1)
+            for side in image.shape[:2]
+        )
+        near = colours[rows[:, None, :, None], columns[None, :, None, :]].reshape(9, -1).astype(np.float64)
+        values, medians = (own[np.isfinite(own)] for own in (near[4], np.sort(near.T)[:, 4]))
+        if not medians.size or not values.size:
+            raise InputError("has values that are not finite numbers.")
+        return cls(values, (medians.min(), medians.max()), _white(image))
+
+
+def measure(samples: list[Sample], any_8_bit: bool, known: Window | None, contrast: float | None = None) -> Window:
+    """The window for a set, from samples of its deep images: the `known` one if that suits, or else their own.
+
+    `contrast` is for a model that was trained without a window: the standard deviation of its grey levels.
+    Images that have such a contrast on a conventional scale are taken to be like those it was trained on.
+    """
+    if not samples:
+        return Window(None, "8-bit")
+    low, high = _range(samples)
+    depth: Literal["mixed", "deep"] = "mixed" if any_8_bit else "deep"
+    if known is not None and known.limits is not None and _suits(known.limits, low, high):
+        return Window(known.limits, "mixed" if any_8_bit else known.depth)
+    whites = {sample.white or 0 for sample in samples}
+    if 0 not in whites:
+        levels = (high - low) * 255 / max(whites)
+        if max(whites) == 65535:
+            beside_8_bit = any_8_bit and all(_fills_16_bits(sample) for sample in samples if sample.white == 65535)
+            if beside_8_bit or levels >= (FULL_LEVELS if contrast is None else 2 * contrast):
+                return Window(FULL_16_BIT)
+        elif (
+            levels >= min(FEWEST_LEVELS, 2 * (contrast or np.inf)) or not levels or all(map(_has_whole_levels, samples))
+        ):
+            return Window()
+    return Window((low, high) if low < high else (low - 1, high + 1), depth)
+
+
+def grey_levels(image: Values, window: Window | None) -> UInt8[np.ndarray, "height width channel"]:
+    """Without a window, each image is read on the conventional scale that it fits, unchecked."""
+    if window is None or window.limits is None:
+        return _stretched(image, (0, _conventional_white(image, window)))
+    _check_scale(Sample.of(image), window.limits)
+    levels = _stretched(image, window.limits)
+    if image.shape[2] in (2, 4):
+        alpha = image[..., -1]
+        levels[..., -1] = _stretched(alpha, (0, _white(alpha) or float(alpha.max())))
+    return levels
+
+
+def check_8_bit(window: Window | None) -> None:
+    if window is not None and window.depth == "deep":
+        raise InputError(
+            f"is an 8-bit image, and the examples are deep ones with values from {window}, so their brightness "
+            "cannot be compared. Give examples and queries of the same depth."
+        )
+
+
+def _range(samples: list[Sample]) -> Limits:
+    """The range of the images' cores, less any rare odd image, and widened to the values that lie near it."""
+    lows, highs = np.sort([sample.core for sample in samples], axis=0).T
+    odd = len(samples) // 40
+    low, high = lows[odd], highs[-1 - odd]
+    values = np.concatenate([sample.values for sample in samples])
+    if low == high:
+        return float(values.min()), float(values.max())
+    near = values[np.abs(values - (low + high) / 2) <= high - low]
+    least, most = np.quantile(near, [0.001, 0.999]) if near.size else (low, high)
+    return float(min(low, least)), float(max(high, most))
+
+
+def _suits(limits: Limits, low: float, high: float) -> bool:
+    """Whether these values lie about within the limits, and fill a fair part of them."""
+    width = limits[1] - limits[0]
+    return limits[0] - width / 10 <= low and high <= limits[1] + width / 10 and high - low >= width / 3
+
+
+def _white(values: np.ndarray) -> int | None:
+    low, high = float(values.min()), float(values.max())
+    white = 1 if high <= 1.001 else 65535 if values.dtype == np.uint16 and high > 255 else 255
+    return white if -0.001 <= low <= high <= white * 1.001 else None
+
+
+def _has_whole_levels(sample: Sample) -> bool:
+    """Whether it is an 8-bit image in another type."""
+    levels = sample.values * (255 / (sample.white or 255))
+    return bool(np.abs(levels - levels.round()).max() < 0.002)
+
+
+def _fills_16_bits(sample: Sample) -> bool:
+    """Whether it is a 16-bit picture, and not 14 bits or fewer, or a narrow band, in a 16-bit file."""
+    low, high = sample.core
+    return _has_whole_levels(sample) or (high >= 2**14 and high - low >= FEWEST_LEVELS * 257)
+
+
+def _conventional_white(image: Values, window: Window | None) -> int:
+    white = _white(image)
+    if window is not None and (white == 65535 or (white == 255 and window.depth == "8-bit")):
+        sample = Sample.of(image)
+        enough = np.ptp(sample.core) >= FEWEST_LEVELS or sample.core[0] >= 128 or _has_whole_levels(sample)
+        white = white if (_fills_16_bits(sample) if white == 65535 else enough) else None
+    if white is None:
+        raise InputError(
+            f"has values from {image.min():g} to {image.max():g}, and the examples or the other images are pictures "
+            "whose values fill the range from 0 to 1 or from 0 to 255. Give images that are all on one scale."
+        )
+    return white
+
+
+def _check_scale(sample: Sample, limits: Limits) -> None:
+    """A very dark or bright image is clipped, but one on another scale would be blank for no good reason."""
+    (low, high), width = sample.core, limits[1] - limits[0]
+    fractions = sample.white == 1 and width > 4 and bool(np.any(sample.values % 1))
+    outside = np.mean((sample.values < limits[0]) | (sample.values > limits[1]))
+    if fractions or (outside > 0.95 and high - low > 3 * width):
+        raise InputError(
+            f"has values from {low:g} to {high:g}, and those of the examples or the other images run from "
+            f"{limits[0]:g} to {limits[1]:g}. Give images that are all on one scale."
+        )
+
+
+def _stretched(values: np.ndarray, limits: Limits) -> UInt8[np.ndarray, "..."]:
+    low, high = limits
+    if low:  # in floats, since whole numbers would wrap round
+        values = values.astype(np.result_type(values.dtype, np.float32)) - low
+    return np.fmax(values * (255 / (high - low)), 0).clip(0, 255).round().astype(np.uint8)  # NaN is black
+
+
+def _colours(image: Values) -> Values:
+    return image[..., :-1] if image.shape[2] in (2, 4) else image
