@@ -41,7 +41,7 @@ for n in (1, 10):
     homm.fit_table(f"shops{n}.csv", "shop", ["day", "season"], "hour", "visitors", out=f"table{n}", **quick)
 """
 TIMED = """
-import time, numpy as np, torch, homm, homm.fewshot.training, homm.folders.fitting, homm.tables.fitting, torch._dynamo
+import time, numpy as np, torch, homm, homm.models.api, homm.vision.fitting, homm.tables.fitting, torch._dynamo
 n, rng = {n}, np.random.default_rng(1)
 {before}
 started = time.perf_counter()

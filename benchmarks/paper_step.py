@@ -6,18 +6,19 @@ import numpy as np
 import torch
 
 import homm
-from homm.api.train import prepare
+from homm.models.preparing import prepare
+from homm.training.devices import default_device
 from homm.training.loop import take_step
-from homm.training.workplace import default_device
 
 STEPS = 12
 
 
 def seconds_per_task(tasks_per_step):
     """The median basic-task step, sampling included, on 1,024 rows of which M sees 50."""
-    learner, batches, _ = prepare(homm.Polynomials(), "paper", 0, tasks_per_step=tasks_per_step)
+    training = prepare(homm.Polynomials(), "homm", 0, {"tasks_per_step": tasks_per_step}, "paper")
+    learner, batches = training.objective.to(default_device()), training.batches
     (stage,) = learner.stages()
-    times, step = [], 1  # step 0 also embeds the library, which both ways do once an epoch
+    times, step = [], 1  # step 0 also embeds every task, which both ways do once an epoch
     while len(times) < STEPS:
         started = time.perf_counter()
         batch = batches(step, np.random.default_rng(step))

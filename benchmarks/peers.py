@@ -34,22 +34,18 @@ from torch import nn
 from torch.func import functional_call, grad, replace_all_batch_norm_modules_, vmap
 from torch.nn import functional
 
-from homm.backbones.conv4 import Conv4
-from homm.backbones.dense import Dense
-from homm.backbones.encoder import Encoder
+import homm
+from homm.data.episodes import Episodes, PooledEpisodes, Rows
+from homm.data.sampling import draw
 from homm.domains.sinusoids import Sinusoids
-from homm.episodes import Episodes, PooledEpisodes, Rows
 from homm.experiments.fewshot.omniglot import Omniglot
 from homm.experiments.fewshot.photos import CifarFs
-from homm.fewshot.model import FewShotModel
-from homm.fewshot.scoring import accuracies, embed_used, guesses
-from homm.fewshot.training import for_classes
-from homm.learners.fewshot import Goal, looked_up
-from homm.learners.metric.protonet import ProtoNet
-from homm.learners.optimisation.maml import Maml
-from homm.runs.saved import Record
+from homm.learners.fewshot import looked_up
+from homm.models.preparing import prepare
+from homm.models.scoring import accuracies, embed_used, guesses
+from homm.nn.conv4 import Conv4
+from homm.nn.dense import Dense
 from homm.training.loop import take_step
-from homm.training.sampling import draw
 
 TOLERANCE, QUERIES = 1e-6, 15
 rng = np.random.default_rng(0)
@@ -106,9 +102,9 @@ def contest(title, learner, stage, batch, network, peers, rounds):
 def maml_contest(title, network, backbone, goal, batch, rate, rounds):
     def tensors(batch):
         episodes = looked_up(batch.episodes, batch.pool)
-        return episodes.examples.x, episodes.examples.y, episodes.probes.x, episodes.probes.y
+        return episodes.examples.x, episodes.examples.y, episodes.queries.x, episodes.queries.y
 
-    error = functional.cross_entropy if goal.classify else functional.mse_loss
+    error = functional.cross_entropy if "classes" in goal else functional.mse_loss
 
     def looped(adapted):
         def backward(network, batch):
@@ -156,8 +152,8 @@ def maml_contest(title, network, backbone, goal, batch, rate, rounds):
             return with_vmap(network, batch)
 
     same = {"inner_steps": 1, "inner_rate": rate, "head_rate": rate, "transductive": True, "shared_head": False}
-    settings = Maml.defaults.changed(same | {"learning_rate": 1e-5, "backbone_share": 1.0})
-    learner = Maml(Encoder(backbone, batch.pool.shape[1:], normalise=False), goal, settings)
+    settings = same | {"learning_rate": 1e-5, "backbone_share": 1.0}
+    learner = homm.build("maml", batch.pool.shape[1:], **goal, backbone=backbone, **settings)
     peers = {"learn2learn": looped(with_learn2learn), "higher": looped(with_higher), "TorchOpt": looped(with_torchopt)}
     peers |= {"vmap": with_vmap, "vmap with batch norm written out": with_exact_vmap}
     contest(title, learner, learner.stages()[1], batch, network, peers, rounds)
@@ -170,10 +166,10 @@ def written_out_norm(norm, x):
 
 def omniglot_batch(tasks, ways, queries):
     episodes = draw(train, tasks, ways, 1, queries, rng)
-    shown, asked = episodes.examples.x, episodes.probes.x
+    shown, asked = episodes.examples.x, episodes.queries.x
     examples = Rows(torch.arange(shown.numel()).view_as(shown), episodes.examples.y)
-    probes = Rows(shown.numel() + torch.arange(asked.numel()).view_as(asked), episodes.probes.y)
-    return PooledEpisodes(Episodes(examples, probes), 1 - train.x[torch.cat([shown.flatten(), asked.flatten()])] / 255)
+    queries = Rows(shown.numel() + torch.arange(asked.numel()).view_as(asked), episodes.queries.y)
+    return PooledEpisodes(Episodes(examples, queries), 1 - train.x[torch.cat([shown.flatten(), asked.flatten()])] / 255)
 
 
 def stock_conv4(pool, channels=1):
@@ -189,19 +185,19 @@ def sinusoids():
     )
     batch = PooledEpisodes(Episodes(rows[:, :10], rows[:, 10:]), torch.tensor(x).float().view(-1, 1))
     network = nn.Sequential(nn.Linear(1, 40), nn.ReLU(), nn.Linear(40, 40), nn.ReLU(), nn.Linear(40, 1))
-    maml_contest("MAML, 25 sinusoids", network, Dense(1, 40, 2), Goal(1, False), batch, 0.01, 100)
+    maml_contest("MAML, 25 sinusoids", network, Dense(1, 40, 2), {"outputs": 1}, batch, 0.01, 100)
 
 
 def maml():
     for pool, name in ((False, "strided"), (True, "pooled")):
         network, backbone = nn.Sequential(stock_conv4(pool), nn.Linear(64, 5)), Conv4(1, strided=not pool)
         title = f"MAML, 32 Omniglot tasks, {name} Conv-4"
-        maml_contest(title, network, backbone, Goal(5, True), omniglot_batch(32, 5, 1), 0.4, 9)
+        maml_contest(title, network, backbone, {"classes": 5}, omniglot_batch(32, 5, 1), 0.4, 9)
 
 
 def protonet():
     batch = omniglot_batch(1, 120, 2)
-    labels, truth = (own.y[0].argmax(-1) for own in (batch.episodes.examples, batch.episodes.probes))
+    labels, truth = (own.y[0].argmax(-1) for own in (batch.episodes.examples, batch.episodes.queries))
 
     def with_learn2learn(network, batch):
         features = network(batch.pool)
@@ -214,8 +210,7 @@ def protonet():
         model.process_support_set(batch.pool[:120], labels)
         functional.cross_entropy(model(batch.pool[120:]), truth).backward()
 
-    settings = ProtoNet.defaults.changed({"mixed_precision": False, "backbone_learning_rate": 1e-5})
-    learner = ProtoNet(Encoder(Conv4(1), (1, 28, 28), normalise=False), Goal(5, True), settings)
+    learner = homm.build("protonet", (1, 28, 28), classes=5, backbone_learning_rate=1e-5)
     learner.prototype_log_scale.data.zero_()
     peers = {"learn2learn": with_learn2learn, "easyfsl": with_easyfsl}
     contest("ProtoNet, 120 classes × 3 images", learner, learner.stages()[0], batch, stock_conv4(True), peers, 15)
@@ -228,17 +223,17 @@ def evaluation():
 
 def evaluation_race(name, data, shapes):
     """easyfsl is given its images already decoded and scaled."""
-    trainee = for_classes(data, "protonet", 0, changes={"normalise": False, "all_orientations": False})
-    model, network = FewShotModel(trainee.network, Record()), stock_conv4(True, data.x.shape[1])
+    training = prepare(data, "protonet", 0, changes={"normalise": False, "all_orientations": False})
+    model, network = Model(training.module, private=True), stock_conv4(True, data.x.shape[1])
     with torch.no_grad():
         for ours, theirs in zip(compared(model.learner), compared(network), strict=True):
             ours.copy_(theirs)
     classes = np.repeat(np.arange(len(data.counts)), data.counts).tolist()
-    images = list(zip(model.network.scaling(data.x), classes, strict=True))
+    images = list(zip(model.learner.scaling(data.x), classes, strict=True))
     for ways, shots in shapes:
         episodes, scores = draw(data, 1000, ways, shots, QUERIES, rng), {}
         shown = episodes.examples.x.gather(1, episodes.examples.y.argmax(-1).argsort(stable=True))
-        positions = torch.cat([own.view(1000, ways, -1) for own in (shown, episodes.probes.x)], dim=-1).flatten(1)
+        positions = torch.cat([own.view(1000, ways, -1) for own in (shown, episodes.queries.x)], dim=-1).flatten(1)
         sampler = TaskSampler.__new__(TaskSampler)  # only to collate; its constructor fails on this PyTorch
         sampler.n_way, sampler.n_shot, sampler.n_query = ways, shots, QUERIES
         loader = torch.utils.data.DataLoader(

@@ -10,18 +10,18 @@ import numpy as np
 import torch
 
 import homm
-from homm.episodes import Episodes, Rows
-from homm.fewshot.scoring import accuracies, guesses, margin
-from homm.training.sampling import distinct, draw
+from homm.data.episodes import Episodes, Rows
+from homm.data.sampling import distinct, draw
+from homm.models.scoring import accuracies, guesses, margin
 
 DRAWERS = 20
 model = homm.load(sys.argv[1])
-drawings = homm.images(sys.argv[2], size=model.plan.form.shape[-1])
+drawings = homm.images(sys.argv[2], size=model.spec.signature.shape[-1])
 features, rng = model.embed(drawings.x), np.random.default_rng(0)
 episodes = draw(drawings, 4000, 20, 1, 1, rng, within=True)
 # A character's files are in the order of its drawers.
 drawers = torch.from_numpy(distinct(np.full(len(episodes), DRAWERS), 2, rng))
-sides = episodes.examples, episodes.probes
+sides = episodes.examples, episodes.queries
 paired = Episodes(*(Rows(rows.x - rows.x % DRAWERS + drawers[:, [side]], rows.y) for side, rows in enumerate(sides)))
 print(f"{model.record.seconds:.0f} s of training")
 for name, own in (("any drawings", episodes), ("examples by one drawer and queries by another", paired)):

@@ -8,8 +8,8 @@ from glyphs import SMALL, VARIANTS, training_glyphs
 from hypothesis import settings
 
 import homm
-from homm.backbones.pretrained import pretrained
 from homm.cli.main import main
+from homm.nn.pretrained import pretrained
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

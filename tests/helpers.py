@@ -1,6 +1,9 @@
 import numpy as np
 
+import homm
 from homm.domains.polynomials import evaluate, sample_polynomials
+from homm.models.preparing import prepare
+from homm.training.devices import default_device
 
 CUBE = np.random.default_rng(99).uniform(-1, 1, (200, 4))
 
@@ -22,3 +25,26 @@ def fresh(model, count, rng):
 
 def error(tasks, polynomials):
     return np.mean((tasks.predict(CUBE) - evaluate(np.atleast_2d(polynomials), CUBE)) ** 2)
+
+
+def untrained(domain, preset, **settings):
+    """HoMM's objective, and its batches."""
+    training = prepare(domain, "homm", 0, settings, preset)
+    return training.objective.to(default_device()), training.batches
+
+
+def line(slope, level, count, rng, classes=False):
+    x = rng.uniform(-1, 1, (count, 2))
+    y = slope * x[:, 0] + level * x[:, 1]
+    return x, np.where(y > np.median(y), "high", "low") if classes else y
+
+
+def recorded_lines(count=24, classes=False, seed=0):
+    """Tasks of 12 to 39 rows each, and their opposites."""
+    rng = np.random.default_rng(seed)
+    tasks = {
+        f"{name} {side}": line(*sign * weights, rng.integers(12, 40), rng, classes)
+        for name, weights in enumerate(rng.normal(size=(count, 2)))
+        for side, sign in (("up", 1), ("down", -1))
+    }
+    return homm.TaskDataset(tasks, {"flip": [(f"{name} up", f"{name} down") for name in range(count)]})

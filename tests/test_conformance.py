@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import homm
+from homm.data.digests import digest
 from homm.errors import InputError, RunError
-from homm.fewshot.training import for_classes
-from homm.runs.tensors import digest
+from homm.models.preparing import prepare
 from homm.training.loop import take_step
 
 CLOSE = {"atol": 2e-4, "rtol": 0}
@@ -85,13 +85,13 @@ def test_example_order_matters_only_to_sequence_learners(learner, variant, order
 
 
 def test_using_it_changes_nothing(learner):
-    before, random = digest(learner.network.state_dict()), torch.get_rng_state()
+    before, random = digest(learner.learner.state_dict()), torch.get_rng_state()
     x, y, queries, _ = episode(3)
     task = learner.adapt(x, y)
     first = task.predict_proba(queries)
     learner.adapt(*episode(4)[:2]).predict(queries)
     np.testing.assert_array_equal(task.predict_proba(queries), first)
-    assert digest(learner.network.state_dict()) == before and torch.equal(random, torch.get_rng_state())
+    assert digest(learner.learner.state_dict()) == before and torch.equal(random, torch.get_rng_state())
 
 
 def test_batched_equals_looped_in_any_chunks(learner, monkeypatch):
@@ -150,7 +150,7 @@ def test_a_class_that_is_too_small_is_refused_before_training(variant):
     uneven = homm.images(x[3:], y[3:], size=16)
     with pytest.raises(InputError, match="Class 0 has 3 inputs, and an episode needs 5"):
         brief(variant, uneven, shots=3, queries=2, steps=10**9)
-    assert brief(variant, uneven).plan.settings.queries == 1
+    assert brief(variant, uneven).spec.settings.queries == 1
 
 
 def test_rows_of_a_data_frame_with_a_backbone_of_ones_own(variant, rng, tmp_path):
@@ -171,11 +171,11 @@ def test_rows_of_a_data_frame_with_a_backbone_of_ones_own(variant, rng, tmp_path
 
 def test_no_tensor_outlives_its_step(variant):
     name, own = VARIANTS[variant]
-    trainee = for_classes(training_glyphs(), name, 0, changes={"width": 8, "backbone_steps": 0, "steps": 9, **own})
-    network, counts = trainee.network.learner.train(), []
+    training = prepare(training_glyphs(), name, 0, changes={"width": 8, "backbone_steps": 0, "steps": 9, **own})
+    network, counts = training.module.train(), []
     stage = network.stages()[1]
     for step in range(6):
-        take_step(network, stage, trainee.batches(step, np.random.default_rng(step)), step)
+        take_step(network, stage, training.batches(step, np.random.default_rng(step)), step)
         if step in (1, 5):
             counts.append(sum(type(one) is torch.Tensor for one in gc.get_objects()))
     assert counts[1] <= counts[0]
@@ -219,7 +219,7 @@ def test_regression_in_the_users_units(name, rng, tmp_path):
         (lambda model, x: model.adapt(x, ["a", "b"]), "5 inputs, but 2 labels"),
         (lambda model, x: model.adapt(x, ["a", "b", None, "c", "d"]), "Label 2 is None"),
         (lambda model, x: model.adapt(x), "Give a label for each image"),
-        (lambda model, x: model.adapt(x - 128.0, range(5)), "Image 0 .* from 0 to 255"),
+        (lambda model, x: model.adapt(x, range(5)).predict(x - 128.0), "Image 0 .* from 0 to 255"),
         (lambda model, x: model.adapt_many([(x, range(5)), (["no.png", "b.png"], ["a", "b"])]), "Task 1: no.png"),
         (lambda model, x: homm.train("sinusoids", "protonet"), "only classifies.*maml"),
         (lambda model, x: homm.train("cards", "maml"), "rewards"),

@@ -103,11 +103,11 @@ def test_the_window_is_saved_with_the_model_and_with_the_task(tmp_path):
     pixels, labels = glyphs(6, 4, seed=0)
     homm.train(homm.images(deep(pixels), labels, size=16), "protonet", out=tmp_path / "run", backbone_steps=2, **SMALL)
     model = homm.load(tmp_path / "run")
-    assert model.plan.window == Window((29_000, 31_000), "deep")
-    assert model.adapt(deep(x // 2), y).window == model.plan.window
+    assert model.spec.signature.window == Window((29_000, 31_000), "deep")
+    assert model.adapt(deep(x // 2), y).about[0].layout.window == model.spec.signature.window
 
     task = model.adapt(DEEP["Hounsfield"](x), y)
-    assert task.window == Window((-1000, 1040), "deep")
+    assert task.about[0].layout.window == Window((-1000, 1040), "deep")
     task.save(tmp_path / "task")
     asked = DEEP["Hounsfield"](queries)
     assert (model.load_task(tmp_path / "task").predict_proba(asked) == task.predict_proba(asked)).all()

@@ -2,7 +2,9 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +12,8 @@ from glyphs import accuracy, training_glyphs, write_glyphs
 
 import homm
 from homm.experiments import optimiser
-from homm.fewshot import network, training
 from homm.learners.base import Stage
+from homm.learners.names import LEARNERS
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
@@ -106,8 +108,8 @@ def test_the_table_walk_through(follow):
 
 def test_the_contributors_learner(backbone_run, follow, monkeypatch):
     nearest = follow("docs/contributing.md")["Nearest"]
-    for module in (network, training):
-        monkeypatch.setattr(module, "learner_class", lambda name: nearest)
+    monkeypatch.setitem(sys.modules, "homm.learners.nearest", SimpleNamespace(Nearest=nearest))
+    monkeypatch.setitem(LEARNERS, "nearest", "nearest.Nearest")
     assert accuracy(homm.train(training_glyphs(), "nearest", start=backbone_run)) > 0.9
 
 
@@ -117,4 +119,4 @@ def test_the_readmes_links_lead_somewhere():
 
 
 def test_the_reference_lists_every_public_name():
-    assert set(re.findall(r"::: homm\.(\w+)", (ROOT / "docs/reference.md").read_text())) == set(homm.__all__)
+    assert set(re.findall(r"(?:::: |`)homm\.(\w+)", (ROOT / "docs/reference.md").read_text())) == set(homm.__all__)

@@ -142,10 +142,10 @@ def test_start_passes_on_the_backbones_shape(tmp_path):
     rows = homm.classes(np.random.default_rng(0).normal(size=(24, 3)), np.arange(24) % 6)
     shape = {"width": 7, "depth": 3, "normalise": False}
     homm.train(rows, "protonet", out=tmp_path / "rows", backbone_steps=1, progress=False, **shape)
-    settings = homm.train(rows, "matching", start=tmp_path / "rows", steps=1, progress=False).plan.settings
+    settings = homm.train(rows, "matching", start=tmp_path / "rows", steps=1, progress=False).spec.settings
     assert {name: getattr(settings, name) for name in shape} == shape
 
     grey = write_glyphs(tmp_path / "grey", 2, 2)
     colour = homm.images(grey, size=16, colour=True)
     homm.train(colour, "protonet", out=tmp_path / "colour", backbone_steps=1, width=4, progress=False)
-    assert homm.fit_images(grey, start=tmp_path / "colour", size=16, progress=False).plan.form.shape == (3, 16, 16)
+    assert homm.fit_images(grey, start=tmp_path / "colour", size=16, progress=False).spec.signature.shape == (3, 16, 16)

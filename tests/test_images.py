@@ -16,11 +16,11 @@ from glyphs import glyphs, write_glyphs
 from PIL import Image
 
 import homm
-from homm.backbones.pretrained import pretrained
+from homm.data.sampling import distinct, draw
 from homm.errors import InputError
 from homm.files import collections, pictures
 from homm.files.downloads import download
-from homm.training.sampling import distinct, draw
+from homm.nn.pretrained import pretrained
 
 QUICK = ("--set", "backbone_steps=20", "--set", "width=16", "--size", "16")
 PICTURE = np.kron(np.random.default_rng(0).integers(0, 2, (4, 4)) * 255, np.ones((16, 16))).astype(np.uint8)
@@ -111,11 +111,11 @@ def test_fit_and_predict(command, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("classes", "each"), [(20, 4), (3, 8)])
 def test_what_is_scored_is_never_trained_on(classes, each, tmp_path, monkeypatch):
-    from homm.folders import fitting
+    from homm.vision import fitting
 
     seen = {}
-    train, score = fitting.for_classes, fitting._score
-    monkeypatch.setattr(fitting, "for_classes", lambda data, *rest: train(seen.setdefault("trained", data), *rest))
+    train, score = fitting.prepare, fitting._score
+    monkeypatch.setattr(fitting, "prepare", lambda data, *rest: train(seen.setdefault("trained", data), *rest))
     monkeypatch.setattr(fitting, "_score", lambda model, data, rng: score(model, seen.setdefault("scored", data), rng))
     homm.fit_images(write_glyphs(tmp_path, classes, each), backbone_steps=1, width=8, progress=False)
     trained, scored = ({image.numpy().tobytes() for image in seen[name].x} for name in ("trained", "scored"))
@@ -134,7 +134,7 @@ def test_three_photos_a_class_and_a_pretrained_backbone(command, data, dinov2, t
     rows = pd.read_csv("labels.csv")
     assert (rows.label == rows.path.str.split("/").str[1]).sum() >= 11
 
-    sizes, backbone = [], pretrained("facebook/dinov2-small", homm.load("run").plan.revision)
+    sizes, backbone = [], pretrained("facebook/dinov2-small", homm.load("run").spec.revision)
     with backbone.model.register_forward_hook(lambda *given: sizes.append(len(given[2].last_hidden_state))):
         model = homm.train("shown", "homm", backbone="facebook/dinov2-small", steps=5, progress=False)
     assert sum(sizes) == 1 + 9  # a blank, for the features' size, and each image once
@@ -197,9 +197,9 @@ def test_episodes_are_seeded_even_and_without_repeats(rng):
     labels = np.repeat([f"{number % 3}/{number}" for number in range(18)], rng.integers(5, 30, 18))
     data = homm.classes(np.arange(len(labels)), labels)
     first, again = (draw(data, 200, 4, 2, 3, np.random.default_rng(1), within=True) for _ in range(2))
-    assert (first.probes.x == again.probes.x).all()
+    assert (first.queries.x == again.queries.x).all()
     for episode in (first[index] for index in range(200)):
-        rows = data.x[np.r_[episode.examples.x, episode.probes.x], 0].long()
-        ways = np.r_[episode.examples.y, episode.probes.y].argmax(-1)
+        rows = data.x[np.r_[episode.examples.x, episode.queries.x], 0].long()
+        ways = np.r_[episode.examples.y, episode.queries.y].argmax(-1)
         assert len(set(rows.tolist())) == 20 and len({label[0] for label in labels[rows]}) == 1
         assert len(set(zip(ways, labels[rows], strict=True))) == len(set(labels[rows])) == 4

@@ -7,25 +7,22 @@ from torch import nn
 from torch.func import functional_call
 
 import homm
-from homm.backbones.conv4 import Conv4
-from homm.backbones.encoder import Encoder
-from homm.backbones.grouped import convolve
-from homm.episodes import Episodes, Rows
-from homm.learners.fewshot import Goal
-from homm.learners.optimisation.maml import Maml
+from homm.data.episodes import Episodes, Rows
+from homm.nn.conv4 import Conv4
+from homm.nn.grouped import convolve
 
 RATE = 0.1
 
 
 def maml(backbone, shape, goal, **changes):
-    same = {"inner_rate": RATE, "head_rate": RATE, "shared_head": False}
-    return Maml(Encoder(backbone, shape, False), goal, Maml.defaults.changed(same | changes)).double().train()
+    same = {"inner_steps": 2, "inner_rate": RATE, "head_rate": RATE, "shared_head": False}
+    return homm.build("maml", shape, **goal, backbone=backbone, **(same | changes)).double()
 
 
 @pytest.mark.parametrize("first_order", [False, True])
 def test_gradients_match_the_closed_form(first_order):
     torch.manual_seed(0)
-    learner = maml(nn.Identity(), (3,), Goal(1, False), inner_steps=1, first_order=first_order)
+    learner = maml(nn.Identity(), (3,), {"outputs": 1}, inner_steps=1, first_order=first_order)
     x, y = torch.randn(2, 4, 6, 3).double(), torch.randn(2, 4, 6, 1).double()
     learner.task_losses(Episodes(Rows(x[0], y[0]), Rows(x[1], y[1]))).sum().backward()
 
@@ -62,7 +59,7 @@ BACKBONES = {
 }
 
 
-def plain_loss(learner, examples, probes, forward):
+def plain_loss(learner, examples, queries, forward):
     """Two steps on one task, written in the usual way."""
     weights = {name: p for name, p in learner.encoder.backbone.named_parameters() if p.requires_grad}
     weights |= {"W": learner.head.weight, "b": learner.head.bias}
@@ -74,7 +71,7 @@ def plain_loss(learner, examples, probes, forward):
     for _ in range(2):
         slopes = torch.autograd.grad(loss(examples), list(weights.values()), create_graph=True)
         weights = {name: own - RATE * slope for (name, own), slope in zip(weights.items(), slopes, strict=True)}
-    return loss(probes)
+    return loss(queries)
 
 
 def assert_same_meta_gradient(learner, shape, forward):
@@ -83,14 +80,14 @@ def assert_same_meta_gradient(learner, shape, forward):
     trained += [p for p in learner.encoder.parameters() if p.requires_grad]
     ours = torch.autograd.grad(learner.task_losses(episodes).sum(), trained)
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        looped = sum(plain_loss(learner, episodes.examples[i], episodes.probes[i], forward) for i in range(3))
+        looped = sum(plain_loss(learner, episodes.examples[i], episodes.queries[i], forward) for i in range(3))
     torch.testing.assert_close(ours, torch.autograd.grad(looped, trained))
 
 
 @pytest.mark.parametrize("name", BACKBONES)
 def test_any_backbone_works_at_second_order(name, rng):
     torch.manual_seed(0)
-    learner = maml(BACKBONES[name](), (3, 4), Goal(2, True))
+    learner = maml(BACKBONES[name](), (3, 4), {"classes": 2})
     reference = copy.deepcopy(learner.encoder.backbone).eval()
     assert_same_meta_gradient(learner, (3, 4), lambda weights, x: functional_call(reference, weights, (x,)))
 
@@ -122,7 +119,7 @@ def shaken(channels, strided):
 @pytest.mark.parametrize("strided", [False, True])
 @pytest.mark.parametrize("transductive", [False, True])
 def test_conv4_for_all_tasks_at_once_is_conv4_for_each(strided, transductive):
-    learner = maml(shaken(1, strided), (1, 18, 18), Goal(2, True), transductive=transductive)
+    learner = maml(shaken(1, strided), (1, 18, 18), {"classes": 2}, transductive=transductive)
     reference = copy.deepcopy(learner.encoder.backbone)
     assert_same_meta_gradient(learner, (1, 18, 18), lambda weights, x: stock_conv4(reference, weights, x, transductive))
 
@@ -130,7 +127,7 @@ def test_conv4_for_all_tasks_at_once_is_conv4_for_each(strided, transductive):
 @pytest.mark.parametrize("strided", [False, True])
 @pytest.mark.parametrize("training", [False, True])
 def test_conv4_is_the_usual_function(strided, training, monkeypatch):
-    monkeypatch.setattr("homm.backbones.conv4.CHUNK_PIXELS", 1000)
+    monkeypatch.setattr("homm.nn.conv4.CHUNK_PIXELS", 1000)
     ours = shaken(3, strided).double().train(training)
     reference, x = copy.deepcopy(ours), torch.randn(7, 3, 21, 21).double() + 1
     outputs = ours(x), stock_conv4(reference, dict(reference.named_parameters()), x, training)

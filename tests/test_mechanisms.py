@@ -9,12 +9,11 @@ import torch
 from glyphs import accuracy, episode, training_glyphs
 
 import homm
+from homm.data.episodes import Rows
 from homm.domains import bandits
 from homm.domains.problems import Quadratics
-from homm.episodes import Rows
 from homm.experiments.optimiser import descend
 from homm.learners.memory.snail_blocks import SnailBody
-from homm.standalone import train_optimiser, train_policy
 
 
 def altered(model, **values):
@@ -61,8 +60,8 @@ def test_full_context_embeds_an_example_in_the_light_of_the_others(trained):
 def test_homm_solves_for_one_embedding_a_class(trained):
     model = trained("homm")
     x, y, *_ = episode(0, shots=2)
-    assert model.adapt(x, y).embedding.shape == (5, model.plan.settings.latent)
-    assert accuracy(altered(model, level__prior__log_spread=-10.0)) < 0.4  # a prior that the examples cannot move
+    assert model.adapt(x, y).embedding.shape == (5, model.spec.settings.latent)
+    assert accuracy(altered(model, basic__prior__log_spread=-10.0)) < 0.4  # a prior that the examples cannot move
 
 
 def test_mann_writes_to_the_least_used_slot_and_answers_from_memory(trained):
@@ -145,7 +144,7 @@ def test_meta_lstms_gates_are_its_update_rule(trained):
 
 @pytest.fixture(scope="module")
 def optimiser():
-    return train_optimiser(0, {"problems": "quadratics", "steps": 100, "horizon": 20, "tasks_per_step": 16}, False)
+    return homm.train("quadratics", "optimiser", steps=100, horizon=20, tasks_per_step=16, progress=False)
 
 
 def test_the_learned_optimiser_learns_to_descend_and_needs_its_memory(optimiser, rng):
@@ -181,7 +180,7 @@ def test_the_learned_optimiser_is_an_ordinary_one(optimiser, tmp_path, monkeypat
 
 @pytest.mark.parametrize("name", ["rl2", "snail"])
 def test_a_policy_learns_from_the_rewards_that_it_remembers(name, rng, tmp_path):
-    train_policy(name, 0, {"pulls": 10, "steps": 250}, False).write(tmp_path)
+    homm.train("bandits", name, out=tmp_path, pulls=10, steps=250, progress=False)
     model, games = homm.load(tmp_path), bandits.draw(2000, 5, 10, rng)
     arms = model.learner.play(games)
     rewards = games.rewards(arms)

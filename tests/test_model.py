@@ -142,13 +142,13 @@ def test_classification_from_language_and_from_examples(model, rng):
 def test_refining_improves_a_task_and_touches_nothing_else(any_model, rng):
     polynomials, earlier = fresh(any_model, 31, rng)
     before = earlier.predict(CUBE)
-    weights = {name: tensor.clone() for name, tensor in any_model.network.state_dict().items()}
+    weights = {name: tensor.clone() for name, tensor in any_model.learner.state_dict().items()}
     for polynomial in polynomials[1:4]:
         refined = earlier[0].refine(*examples(polynomial, 200, rng))
         assert error(refined, polynomial) < 0.75 * error(earlier[0], polynomial)
     np.testing.assert_array_equal(earlier.predict(CUBE), before)
-    torch.testing.assert_close(any_model.network.state_dict(), weights, rtol=0, atol=0)
-    assert all(parameter.grad is None for parameter in any_model.network.parameters())
+    torch.testing.assert_close(any_model.learner.state_dict(), weights, rtol=0, atol=0)
+    assert all(parameter.grad is None for parameter in any_model.learner.parameters())
 
 
 def test_refining_keeps_what_the_task_knew(model, rng):

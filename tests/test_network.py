@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from helpers import untrained
 
 import homm
-from homm.api.train import prepare
-from homm.episodes import Rows
-from homm.learners.homm.learner import MAIN
+from homm.data.episodes import Rows
+from homm.learners.homm.objective import MAIN
 
 
 def reached(learner, loss):
@@ -17,8 +17,8 @@ def reached(learner, loss):
 
 def level_losses(preset, **settings):
     """Losses in which the tasks' embeddings are constants, so that no level's gradient passes through another."""
-    learner, batches, _ = prepare(
-        homm.Polynomials(8), preset, 0, refresh_every=2, behaviour_weight=0, latent_weight=1, **settings
+    learner, batches = untrained(
+        homm.Polynomials(8), preset, refresh_every=2, behaviour_weight=0, latent_weight=1, **settings
     )
     return learner, learner.losses(batches(0, np.random.default_rng(0)).to(learner.network.log_confidence.device), MAIN)
 
@@ -30,9 +30,9 @@ def test_the_same_parameters_of_m_h_and_f_get_gradient_from_every_level(preset):
     for level in ("mapping", "question"):
         assert engine <= reached(learner, losses[level])
     # Basic tasks have no free weights, and so leave alone the two layers that only those read.
-    shared = {name for name in engine if ".probes." not in name and ".tests." not in name}
+    shared = {name for name in engine if ".gate" not in name}
     assert shared and shared <= reached(learner, losses["basic"])
-    assert not any(name.startswith("input_encoder") for name in reached(learner, losses["mapping"]))
+    assert not any(name.startswith("encoder") for name in reached(learner, losses["mapping"]))
 
 
 def test_the_separate_ablation_shares_nothing():
@@ -43,45 +43,45 @@ def test_the_separate_ablation_shares_nothing():
 @pytest.mark.parametrize(("pairs", "free"), [(3, True), (20, True), (5, False)])
 def test_the_solved_m_is_ridge_regression_on_f(pairs, free):
     """Compared with a dense solve on F's Jacobian, for fewer and for more pairs than features."""
-    learner, _, _ = prepare(homm.Polynomials(4), "default", 0, latent=3, products=2, tests=2, free_weights=free)
+    learner, _ = untrained(homm.Polynomials(4), "default", latent=3, products=2, gates=2, free_weights=free)
     network, generator = learner.network.cpu(), torch.Generator().manual_seed(0)
-    prior = network.mapping.prior.train()  # as in training, the examples are trusted no more than usual
+    prior = network.mapping.prior
     with torch.no_grad():
         for parameter in prior.parameters():
             parameter.normal_(0, 0.1, generator=generator)
     sources, targets = torch.randn(2, pairs, 3, generator=generator)
     mean = torch.nn.functional.pad(prior.mean, (0, network.embedding_size - 3)).detach()
     logs = [prior.log_spread, prior.free_spread().log().repeat_interleave(3) / 4] if free else [prior.log_spread]
-    jacobian = torch.autograd.functional.jacobian(lambda z: network.transform(z, sources).flatten(), mean)
-    residuals = (targets - network.transform(mean, sources)).flatten()
+    jacobian = torch.autograd.functional.jacobian(lambda z: network.apply_mapping(z, sources).flatten(), mean)
+    residuals = (targets - network.apply_mapping(mean, sources)).flatten()
     penalty = torch.diag((4 * torch.cat(logs)).exp() ** -2)
     expected = mean + torch.linalg.solve(jacobian.T @ jacobian + penalty, jacobian.T @ residuals)
-    torch.testing.assert_close(network.infer_mapping(sources, targets), expected, atol=2e-3, rtol=2e-3)
+    torch.testing.assert_close(network.infer_mapping(sources, targets, widen=False), expected, atol=2e-3, rtol=2e-3)
 
 
 def test_masked_pairs_and_other_mappings_change_nothing(any_model):
-    network, generator = any_model.network, torch.Generator().manual_seed(0)
+    network, generator = any_model.learner, torch.Generator().manual_seed(0)
     sources, targets = (
-        torch.randn(2, 3, 40, any_model.blueprint.settings.latent, generator=generator).to(any_model.device) / 10
+        torch.randn(2, 3, 40, any_model.spec.settings.latent, generator=generator).to(any_model.device) / 10
     )
     counts = [40, 1, 17]
     mask = (torch.arange(40) < torch.tensor(counts)[:, None]).to(any_model.device)
-    batched = network.transform(network.infer_mapping(sources, targets, mask), sources)
+    batched = network.apply_mapping(network.infer_mapping(sources, targets, mask), sources)
     for index, count in enumerate(counts):
         alone = network.infer_mapping(sources[index, :count], targets[index, :count])
-        torch.testing.assert_close(batched[index], network.transform(alone, sources[index]), atol=1e-3, rtol=1e-2)
+        torch.testing.assert_close(batched[index], network.apply_mapping(alone, sources[index]), atol=1e-3, rtol=1e-2)
 
 
 def test_shared_inputs_equal_repeated_inputs(any_model, rng):
     domain = homm.Polynomials()
     rows = domain.sample(domain.sources[:6].reshape(2, 3, -1), 30, rng).to(any_model.device)
     repeated = Rows(rows.x.expand(2, 3, -1, -1).contiguous(), rows.y)
-    shared, separate = (any_model.network.infer_task(own) for own in (rows, repeated))
+    shared, separate = (any_model.learner.embed_tasks(own) for own in (rows, repeated))
     torch.testing.assert_close(shared, separate, atol=1e-3, rtol=1e-3)
 
 
 def test_the_paper_preset_has_the_papers_sizes_and_schedule():
-    learner, batches, _ = prepare(homm.Polynomials(), "paper", 0)
+    learner, batches = untrained(homm.Polynomials(), "paper")
     task_network = learner.network.engine.task_network
     in_h = sum(parameter.numel() for parameter in task_network.parameters())
     assert task_network.shapes == [(512, 64), (64, 64), (64, 64), (64, 512)]

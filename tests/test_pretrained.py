@@ -14,11 +14,11 @@ from glyphs import write_glyphs
 from PIL import Image
 
 import homm
-from homm.backbones.pretrained import pretrained
 from homm.errors import InputError, RunError
-from homm.fewshot.model import FewShotModel
-from homm.fewshot.network import FewShotNetwork
 from homm.files.pictures import decode
+from homm.models.inputs import image_resize
+from homm.models.spec import build_module
+from homm.nn.pretrained import pretrained
 
 hf = pytest.importorskip("transformers")
 
@@ -81,8 +81,8 @@ def save(name, folder, seed=0):
 
 
 def features(model, images):
-    pixels = decode(images, model.plan.form.shape[1], True, resize=model.network.resize)
-    return model.network.frozen_features(torch.from_numpy(pixels), model.device)
+    pixels = decode(images, model.spec.signature.shape[1], True, resize=image_resize(model.learner))
+    return model.learner.scaling.frozen_features(torch.from_numpy(pixels), model.device)
 
 
 @pytest.fixture
@@ -139,11 +139,9 @@ def test_a_backbone_may_move_but_not_change(shown, tmp_path):
 def test_a_run_without_a_digest_takes_the_first_token_of_squeezed_images(shown, tmp_path):
     stock, processor = save("CLIPModel", tmp_path / "backbone")
     model = homm.train(shown, "protonet", backbone=str(tmp_path / "backbone"), progress=False)
-    FewShotModel(FewShotNetwork(replace(model.plan, backbone_digest=None, window=None)), model.record).save(
-        tmp_path / "run"
-    )
-    settings = json.loads((path := tmp_path / "run/settings.json").read_text())
-    path.write_text(json.dumps({key: own for key, own in settings.items() if key not in ("backbone_digest", "window")}))
+    homm.Model(
+        build_module(replace(model.spec, backbone_digest=None, signature=replace(model.spec.signature, window=None)))
+    ).save(tmp_path / "run")
     squeezed = processor(PHOTOS, return_tensors="pt", do_center_crop=False, **SQUEEZE).pixel_values
     expected = stock.vision_model(squeezed).last_hidden_state[:, 0].detach()
     for old in (homm.load(tmp_path / "run"), homm.train(shown, "protonet", start=tmp_path / "run", progress=False)):
@@ -171,7 +169,7 @@ def test_a_timm_model_says_what_it_needs(tmp_path):
 def test_dinov2_is_recorded_by_its_revision_and_gives_its_own_features(dinov2, shown):
     name = "facebook/dinov2-small"
     model = homm.train(shown, "protonet", backbone=name, progress=False)
-    assert re.fullmatch("[0-9a-f]{40}", model.plan.revision)
+    assert re.fullmatch("[0-9a-f]{40}", model.spec.revision)
     photo = PHOTOS[0].resize((400, 300))
     pixels = hf.AutoImageProcessor.from_pretrained(name, backend="pil")(photo, return_tensors="pt").pixel_values
     with torch.no_grad():

@@ -59,7 +59,7 @@ def test_polynomials(command, tmp_path, sources):
         "Source unmapped",
     }
     assert len(figures(out)) == 6
-    assert homm.load(out).blueprint.seed == 4
+    assert homm.load(out).spec.seed == 4
     code, printed = command(*arguments)
     assert code == 1 and "already exists" in printed
 
@@ -80,7 +80,7 @@ def test_cards_over_seeds(command, tmp_path):
     assert "Embeddings" in figures(out)
     with pytest.raises(homm.HommError, match=r"several models.*seed-0"):
         homm.load(out)
-    assert homm.load(out / "seed-1").blueprint.seed == 1
+    assert homm.load(out / "seed-1").spec.seed == 1
 
 
 def test_continual(command, tmp_path, monkeypatch):
@@ -104,7 +104,7 @@ def test_ablations(command, tmp_path, monkeypatch):
 def test_the_scored_pair_and_held_out_sources_are_never_examples(model, rng, monkeypatch):
     """Each mapping is replaced by the sum of its example sources, which tells which ones it was shown."""
     domain, calls = homm.Polynomials(np.pad(rng.normal(size=(5, 5)), ((0, 0), (0, 10))), np.eye(15)[:3]), []
-    latent = model.blueprint.settings.latent
+    latent = model.spec.settings.latent
 
     def transform(mapping, tasks):
         if mapping.ndim == 2:
@@ -112,9 +112,9 @@ def test_the_scored_pair_and_held_out_sources_are_never_examples(model, rng, mon
         return tasks
 
     monkeypatch.setattr(
-        model.network, "infer_mapping", lambda sources, targets, mask: (sources * mask[..., None]).sum(1)
+        model.learner, "infer_mapping", lambda sources, targets, mask: (sources * mask[..., None]).sum(1)
     )
-    monkeypatch.setattr(model.network, "transform", transform)
+    monkeypatch.setattr(model.learner, "apply_mapping", transform)
     scores.pair_errors(model, domain, rng, examples=50)
     assert len(calls) == 36
     for shown, scored in calls:

@@ -106,7 +106,7 @@ def test_an_unfinished_run_is_never_harmed(tmp_path, ctrl_c):
     for damaged, message in (
         (whole[:-50], "damaged"),
         (whole[:-4] + b"\1\2\3\4", "damaged"),
-        (whole.replace(b'"format_version":"1"', b'"format_version":"7"'), "Upgrade homm"),
+        (whole.replace(b'"format_version":"2"', b'"format_version":"7"'), "Upgrade homm"),
     ):
         checkpoint.write_bytes(damaged)
         with pytest.raises(RunError, match=message):
@@ -179,7 +179,7 @@ def train_saving_every_step(run):
 
 def test_twenty_kills_lose_nothing_beyond_the_last_checkpoint(tmp_path):
     context, run, rng = multiprocessing.get_context("forkserver"), tmp_path / "run", np.random.default_rng(0)
-    context.set_forkserver_preload(["homm.api.train", "homm.fewshot.training", "torch._dynamo", "pytest", "hypothesis"])
+    context.set_forkserver_preload(["homm.models.api", "torch._dynamo", "pytest", "hypothesis"])
     during_a_save = 0
     for kill in range(20):
         before, parts = steps_saved(run), set(run.glob("unfinished/.checkpoint*"))

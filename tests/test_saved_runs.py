@@ -42,7 +42,7 @@ def answers(run):
         x = wavy(5, 1)
         tasks = (model.adapt(x, x**2),)
     else:
-        x = np.abs(wavy(4, *model.plan.form.shape))
+        x = np.abs(wavy(4, *model.spec.signature.shape))
         tasks = (model.adapt(x[:3], ["a", "b", "a"]),)
     if (task := run.with_suffix(".safetensors")).exists():
         tasks += (model.load_task(task),)

@@ -25,7 +25,7 @@ def test_a_loaded_model_gives_identical_outputs(any_model, tmp_path, rng):
     data = examples(np.ones(15), 20, rng)
     outputs = [own.mapping("add 2")(own.adapt(*data)).predict(CUBE) for own in (any_model, loaded)]
     np.testing.assert_array_equal(*outputs)
-    assert json.loads((tmp_path / "run/settings.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "run/settings.json").read_text())["format_version"] == 2
 
 
 def test_tasks_and_mappings_reload_with_their_own_model_only(model, pooled_model, run, tmp_path, rng):
@@ -94,8 +94,9 @@ def test_overwriting_never_removes_a_users_files(run, pooled_model, tmp_path):
         ("weights.safetensors", lambda old: old[:-4] + b"\0\0\0\x3f", "damaged"),
         ("settings.json", lambda old: old[:50], "cannot be read"),
         ("settings.json", lambda old: b"{}", "another program"),
-        ("settings.json", lambda old: old.replace(b'"format_version": 1', b'"format_version": 9'), "Upgrade"),
-        ("settings.json", lambda old: old.replace(b'"latent": 32', b'"latent": 8'), "do not fit"),
+        ("settings.json", lambda old: old.replace(b'"format_version": 2', b'"format_version": 9'), "Upgrade"),
+        ("settings.json", lambda old: old.replace(b'"latent": 32', b'"latent": 8'), "cannot be edited"),
+        ("settings.json", lambda old: old.replace(b'"silu"', b'"leaky_relu"'), "cannot be edited"),
     ],
 )
 def test_damaged_runs_are_refused(run, name, damage, message):

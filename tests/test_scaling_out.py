@@ -39,7 +39,7 @@ def weights(run):
 
 def test_two_processes_give_the_gradient_of_one():
     report = json.loads(torchrun(Path(__file__).with_name("two_processes.py")))
-    assert len(report) == len(VARIANTS) + 11
+    assert len(report) == len(VARIANTS) + 14
     assert {name: own for name, own in report.items() if not own["split"] or own["distance"] > 1e-3} == {}
 
 
@@ -81,6 +81,7 @@ def test_mixed_precision_leaves_the_solves_alone(monkeypatch):
     from homm.learners.homm import solved
 
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True}, raising=False)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # its bfloat16 LSTM needs the real instructions
     solves, layers, ridge = set(), set(), solved.ridge
 
     def watched(design, residuals, root):

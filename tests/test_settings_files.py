@@ -34,7 +34,13 @@ def test_a_file_gives_options_and_settings_and_flags_win(command):
     )
     model = homm.load("a")
     settings = model.learner.settings
-    assert (model.name, model.seed, settings.pulls, settings.steps, settings.hidden) == ("snail", 3, 6, 2, 6)
+    assert (model.spec.learner, model.spec.seed, settings.pulls, settings.steps, settings.hidden) == (
+        "snail",
+        3,
+        6,
+        2,
+        6,
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@
 import csv
 import dataclasses
 import datetime
-import json
 import subprocess
 import sys
 import zipfile
 
+import msgspec
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -21,7 +21,8 @@ from homm.files.dates import dates
 from homm.files.numbers import numbers
 from homm.files.reading import read_table
 from homm.files.writing import write_table
-from homm.learners.homm.settings import Settings
+from homm.learners.homm.settings import HommSettings
+from homm.runs import format_1
 from homm.tables.encoder import choose_features
 from homm.tables.names import Spelling
 from homm.tables.schema import Schema
@@ -38,7 +39,7 @@ def rows(x, y=1, shop="a"):
 def schema_of(source, **given):
     """As it comes back from a saved run."""
     schema = Schema.of(read_table(source, COLUMNS), "shop", ["day"], ["x"], "y", [], Spelling(**given))
-    return Schema.from_json(json.loads(json.dumps(dataclasses.asdict(schema))))
+    return msgspec.json.decode(msgspec.json.encode(schema), type=Schema)
 
 
 def read(source, schema=None):
@@ -245,8 +246,8 @@ def test_a_named_zone_is_kept_and_features_are_local(tmp_path):
     model = homm.load(tmp_path / "run")
     assert str(model.fill().x.dt.tz) == "Europe/Prague" and model.fill().x.tolist() == moments.tolist()
     x = np.array([[moment.timestamp()] for moment in moments])
-    assert model.basis.features == choose_features(model.schema.inputs, model.records.x)
-    views = {feature.view: feature.viewed(x) for feature in model.basis.features}
+    assert model.fitted.basis.features == choose_features(model.schema.inputs, model.records.x)
+    views = {feature.view: feature.viewed(x) for feature in model.fitted.basis.features}
     assert ((views["weekday"] + 3) % 7).tolist() == moments.day_of_week.tolist()
     assert set(views["time of day"]) == {1800, 45_000}
 
@@ -254,7 +255,9 @@ def test_a_named_zone_is_kept_and_features_are_local(tmp_path):
 def test_a_run_saved_without_zones_or_habits_reads_as_it_did():
     saved = dataclasses.asdict(schema_of(rows(["2065-01-13 02:30", "2066-01-13 02:30"])))
     del saved["habits"], saved["inputs"][0]["clock"], saved["target"]["clock"]
-    assert texts(read(rows(["13/01/65 08:00+05:30"]), Schema.from_json(saved)).x) == ["2065-01-13 02:30:00"]
+    assert texts(read(rows(["13/01/65 08:00+05:30"]), msgspec.convert(format_1.schema(saved), Schema)).x) == [
+        "2065-01-13 02:30:00"
+    ]
 
 
 def workbook(path, cells, merged=(), formats=None):
@@ -357,7 +360,7 @@ def test_what_is_not_a_table_is_refused(source):
 
 def test_settings_that_cannot_work_are_refused_before_reading():
     fixed = " ".join(FIXED_SETTINGS).split()
-    assert set(fixed) <= {field.name for field in dataclasses.fields(Settings)}
+    assert set(fixed) <= {field.name for field in dataclasses.fields(HommSettings)}
     wrong = {"free_weights": False, "shared": False, "meta_network": "pooled", "task_network": "deep", "epochs": 2}
     wrong |= {"schedule": "epochs", "refresh_every": 0, "kernel_features": 1, "loss_floor": 0, "product_spread": 0}
     for name, value in (wrong | {"decimal": ";", "dates": "ymd"}).items():

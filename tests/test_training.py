@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from helpers import untrained
 
 import homm
-from homm.api.train import prepare
 from homm.domains.polynomials import HELD_OUT_MAPPINGS, TRAINED_MAPPINGS, sample_polynomials
 from homm.errors import TrainingError
-from homm.learners.homm.learner import MAIN, task_errors
+from homm.learners.homm.objective import MAIN
 
 
 class Watched(homm.Polynomials):
@@ -40,21 +40,21 @@ def test_training_sees_only_trained_sources_under_trained_mappings(options, rng)
     model = homm.train(domain, progress=False, **options)
     allowed = np.vstack([sources, *(transform(sources) for transform in TRAINED_MAPPINGS.values())])
     assert domain.seen == set(map(tuple, allowed[~np.isnan(allowed).any(axis=1)]))
-    assert not set(model.grammar.phrases["mapping"]) & set(HELD_OUT_MAPPINGS)
+    assert not set(model.spec.phrases["mapping"]) & set(HELD_OUT_MAPPINGS)
 
 
 @pytest.mark.parametrize("all_derived", [False, True])
 def test_no_mapping_episode_equals_a_held_out_mapping_unless_asked(all_derived):
-    _, batches, _ = prepare(homm.Polynomials(all_derived=all_derived), "default", 0, few_shot_share=0.0)
+    _, batches = untrained(homm.Polynomials(all_derived=all_derived), "default", few_shot_share=0.0)
     matches = 0
     for step in range(60):
-        episodes = batches.mapping_episodes(np.random.default_rng(step))
+        episodes = batches(step, np.random.default_rng(step)).mappings
         pairs = episodes.examples
         for index, mask in enumerate(pairs.mask):
-            sources, targets = (batches.tasks[side[index][mask]] for side in (pairs.sources, pairs.targets))
+            sources, targets = (batches.source.tasks[side[index][mask]] for side in (pairs.sources, pairs.targets))
             matches += any(np.allclose(transform(sources), targets) for transform in HELD_OUT_MAPPINGS.values())
-            probes = episodes.probes.sources[index][episodes.probes.mask[index]]
-            assert not set(probes.tolist()) & set(pairs.sources[index][mask].tolist())
+            queries = episodes.queries.sources[index][episodes.queries.mask[index]]
+            assert not set(queries.tolist()) & set(pairs.sources[index][mask].tolist())
     assert bool(matches) == all_derived
 
 
@@ -90,19 +90,19 @@ def test_the_paper_preset_trains_at_full_size(rng):
     rows = domain.sample(domain.curriculum().tasks[None], 50, rng)
 
     def error(epochs):
-        model = homm.train(domain, preset="paper", epochs=epochs, progress=False)
+        model = homm.train(domain, preset="paper", epochs=epochs, learning_rate=3e-4, progress=False)
         own = rows.to(model.device)
-        return task_errors(model.network, model.network.infer_task(own), own).mean().item()
+        return model.learner.task_errors(model.learner.embed_tasks(own), own).mean().item()
 
-    assert error(4) < 0.9 * error(0)
+    assert error(2) < 0.9 * error(0)
 
 
 def test_an_epoch_of_the_paper_preset_visits_everything_once():
-    learner, batches, _ = prepare(homm.Cards(), "paper", 0, latent=8, hyper_width=8, tasks_per_step=5)
+    learner, batches = untrained(homm.Cards(), "paper", latent=8, hyper_width=8, tasks_per_step=5)
     epoch = [batches(step, np.random.default_rng(step)) for step in range(batches.steps_per_epoch)]
     basic = [batch.basic for batch in epoch if batch.basic]
     assert sum(len(episodes.examples.y) for episodes in basic) == 36
-    assert {(episodes.examples.y.shape[2], episodes.probes.y.shape[2]) for episodes in basic} == {(768, 256)}
-    assert sum(len(batch.mappings.probes.mask) for batch in epoch if batch.mappings) == 3
+    assert {(episodes.examples.y.shape[2], episodes.queries.y.shape[2]) for episodes in basic} == {(768, 256)}
+    assert sum(len(batch.mappings.queries.mask) for batch in epoch if batch.mappings) == 3
     names = {name for batch in epoch for name in learner.losses(batch.to(learner.network.log_confidence.device), MAIN)}
     assert {"basic", "mapping", "question", "mapping from language"} <= names

@@ -6,46 +6,42 @@ import json
 import numpy as np
 import torch
 from glyphs import REGRESSORS, VARIANTS, training_glyphs
+from helpers import recorded_lines
 
 import homm
 from homm import processes
-from homm.api.train import prepare
-from homm.domains import bandits
-from homm.domains.problems import Networks
-from homm.fewshot.training import for_classes, for_domain
-from homm.learners.optimisation.learned_optimiser import LearnedOptimiser
-from homm.networks import seeded
-from homm.standalone import POLICIES
+from homm.models.preparing import prepare
 
 
 def cases():
     rng, few = np.random.default_rng(0), {"width": 8, "mixed_precision": False, "tasks_per_step": 5}
     for variant, (name, own) in VARIANTS.items():
         joint = {"backbone_steps": 0, "steps": 1, "inputs_per_step": 33}
-        trainee = for_classes(training_glyphs(), name, 0, changes=few | joint | own)
-        yield variant, trainee.network.learner, trainee.batches(0, rng), "episodes"
+        training = prepare(training_glyphs(), name, 0, changes=few | joint | own)
+        yield variant, training.module, training.batches(0, rng), "episodes"
     for backbone in ("conv4", "resnet12"):
-        trainee = for_classes(training_glyphs(), "protonet", 0, backbone, changes=few | {"backbone_ways": 11})
-        yield backbone, trainee.network.learner, trainee.batches(0, rng), "backbone"
+        training = prepare(training_glyphs(), "protonet", 0, few | {"backbone_ways": 11}, backbone=backbone)
+        yield backbone, training.module, training.batches(0, rng), "backbone"
     for name in REGRESSORS:
-        trainee = for_domain(homm.Sinusoids(), name, 0, changes=few)
-        yield f"{name} regression", trainee.network.learner, trainee.batches(0, rng), "episodes"
+        training = prepare(homm.Sinusoids(), name, 0, changes=few)
+        yield f"{name} regression", training.module, training.batches(0, rng), "episodes"
     for domain, preset in (
         (homm.Polynomials(9), "default"),
         (homm.Polynomials(9), "compact"),
         (homm.Cards(), "default"),
     ):
-        learner, batches, _ = prepare(domain, preset, 0)
-        yield f"{preset} {type(domain).__name__}", learner, batches(0, rng), "training"
-    with seeded(0):
-        for name, kind in POLICIES.items():
-            yield f"{name} policy", kind(kind.defaults.changed({"pulls": 6})), bandits.draw(7, 5, 6, rng), "training"
-        yield (
-            "optimiser",
-            LearnedOptimiser(LearnedOptimiser.defaults.changed({"horizon": 3})),
-            Networks.draw(3, rng),
-            "",
-        )
+        training = prepare(domain, preset=preset)
+        yield f"{preset} {type(domain).__name__}", training.objective, training.batches(0, rng), "training"
+    for data, name, changes in (
+        ("bandits", "rl2", {"pulls": 6, "tasks_per_step": 7}),
+        ("bandits", "snail", {"pulls": 6, "tasks_per_step": 7}),
+        ("networks", "optimiser", {"horizon": 3, "tasks_per_step": 3}),
+    ):
+        training = prepare(data, name, 0, changes)
+        yield f"{name} on {data}", training.module, training.batches(0, rng), "training"
+    for name, classes in (("homm", False), ("homm", True), ("lstm", False)):
+        training = prepare(recorded_lines(classes=classes), name)
+        yield f"{name} on recorded tasks, {classes}", training.objective, training.batches(0, rng), "training"
 
 
 def gradient_and_statistics(learner, batch, stage):

@@ -1,5 +1,7 @@
 """The errors that homm raises on purpose. The command line shows them without a traceback."""
 
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
@@ -26,3 +28,14 @@ def optional(module: str, extra: str, feature: str) -> Any:
         return import_module(module)
     except ImportError:
         raise HommError(f"{feature} needs an optional extra: pip install 'homm[{extra}]'") from None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, if one is near."""
+    return "".join(f" Did you mean {name}?" for name in get_close_matches(word, list(known), n=1))
+
+
+def check_names(given: Iterable[str], names: Sequence[str], what: str = "setting") -> None:
+    if unknown := sorted(set(given) - set(names)):
+        guess = suggestion(unknown[0], names)
+        raise InputError(f"Unknown {what} {unknown[0]!r}.{guess} The {what}s are: {', '.join(names)}.")

@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 
 
 _TOGETHER = ContextVar("together", default=False)
+_SLICED = ContextVar("sliced", default=False)  # work that is already a slice is not divided again
 
 
 def join(device: torch.device, shared_gpu: bool = False) -> None:
@@ -62,28 +63,37 @@ def count() -> int:
 def shared(work: Callable[..., Float[Tensor, "item ..."]], *items: Any) -> Float[Tensor, "item ..."]:
     """`work(*items)`, for tensors or records of them whose first axis indexes independent items."""
     size = len(items[0])
-    if not 1 < count() <= size:
+    if not 1 < count() <= size or _SLICED.get():
         return work(*items)
     start, stop = (size * index // count() for index in (rank(), rank() + 1))
 
     def part(tensor: Tensor) -> Tensor:
         return tensor if len(tensor) == 1 else tensor[start:stop]  # an axis of size 1 is broadcast
 
-    with _WholeBatchNorm():
-        own = work(*(part(item) if isinstance(item, Tensor) else item.each(part) for item in items))
-    return total(functional.pad(own, (0, 0) * (own.ndim - 1) + (start, size - stop)))
+    token = _SLICED.set(True)
+    try:
+        with _WholeBatchNorm():
+            results = work(*(part(item) if isinstance(item, Tensor) else item.each(part) for item in items))
+    finally:
+        _SLICED.reset(token)
+    return total(functional.pad(results, (0, 0) * (results.ndim - 1) + (start, size - stop)))
 
 
 def total(part: Tensor) -> Tensor:
     """The sum of every process's `part`, with its gradient."""
-    return _Sum.apply(part) if count() > 1 else part
+    if count() == 1:
+        return part
+    from torch.distributed import _functional_collectives as collectives  # PyTorch's advice for a differentiable sum
+
+    assert distributed.group.WORLD is not None
+    return collectives.wait_tensor(collectives.all_reduce(part.contiguous(), "sum", distributed.group.WORLD))
 
 
 def average_gradients(parameters: Iterable[nn.Parameter]) -> None:
     if count() > 1 and (gradients := [p.grad for p in parameters if p.grad is not None]):
         mean = total(torch.cat([gradient.flatten() for gradient in gradients])) / count()
-        for gradient, own in zip(gradients, mean.split([gradient.numel() for gradient in gradients]), strict=True):
-            gradient.copy_(own.view(gradient.shape))
+        for gradient, averaged in zip(gradients, mean.split([gradient.numel() for gradient in gradients]), strict=True):
+            gradient.copy_(averaged.view(gradient.shape))
 
 
 def anywhere(condition: bool) -> bool:
@@ -96,18 +106,6 @@ def from_first(value: Result) -> Result:
     if count() > 1:
         distributed.broadcast_object_list(box)
     return box[0]
-
-
-class _Sum(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, part: Tensor) -> Tensor:
-        whole = part.clone(memory_format=torch.contiguous_format)
-        distributed.all_reduce(whole)
-        return whole
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        return _Sum.apply(gradient)
 
 
 class _WholeBatchNorm(TorchFunctionMode):

@@ -1,47 +1,48 @@
-"""Settings that check their own names and values."""
+"""The one kind of settings: frozen dataclasses, whose values msgspec checks against their annotations."""
 
 from __future__ import annotations
 
-import math
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from difflib import get_close_matches
-from typing import Any, ClassVar, Self, get_args, get_type_hints
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self, get_args, get_type_hints
 
-from homm.errors import InputError
+import msgspec
+import numpy as np
+
+from homm.errors import InputError, check_names
+
+Natural = Annotated[int, msgspec.Meta(ge=0, description="a whole number from 0 up")]
+_CONSTRAINED: dict[Any, Any] = {
+    int: Annotated[int, msgspec.Meta(ge=1, description="a whole number from 1 up")],
+    float: Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max, description="a number from 0 up")],
+    bool: Annotated[bool, msgspec.Meta(description="True or False")],
+}
+FORMER_NAMES = {"probes": "queries", "probe_pairs": "query_pairs", "tests": "gates"}
+"""Names that saved runs, commands and settings files may hold."""
 
 
 @dataclass(frozen=True)
-class Checked:
-    """Each field is a choice, a switch, a count or a number that is not negative."""
-
-    may_be_zero: ClassVar[tuple[str, ...]] = ("steps",)
-    """The counts that need not be positive."""
-
-    def __post_init__(self) -> None:
-        kinds = get_type_hints(type(self))
-        for field in fields(self):
-            _check(field.name, getattr(self, field.name), kinds[field.name], int(field.name not in self.may_be_zero))
+class Settings:
+    """An `int` must be positive, a `Natural` may be zero, a `float` is not negative, and a `Literal` is a choice."""
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
-        check_names(changes, [field.name for field in fields(self)])
-        return replace(self, **changes)
+        annotations, changes = get_type_hints(type(self), include_extras=True), renamed(changes)
+        check_names(changes, list(annotations))
+        return replace(self, **{name: checked(name, value, annotations[name]) for name, value in changes.items()})
 
 
-def check_names(given: Mapping[str, Any], names: list[str], what: str = "setting") -> None:
-    if unknown := sorted(set(given) - set(names)):
-        guess = "".join(f" Did you mean {name}?" for name in get_close_matches(unknown[0], names, n=1))
-        raise InputError(f"Unknown {what} {unknown[0]!r}.{guess} The {what}s are: {', '.join(names)}.")
+def renamed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {FORMER_NAMES.get(name, name): value for name, value in settings.items()}
 
 
-def _check(name: str, value: Any, kind: Any, least: int) -> None:
-    if choices := get_args(kind):
-        valid, wanted = value in choices, f"one of {', '.join(choices)}"
-    elif kind is bool:
-        valid, wanted = isinstance(value, bool), "True or False"
-    elif kind is int:
-        valid, wanted = isinstance(value, int) and value >= least, f"a whole number from {least} up"
-    else:
-        valid, wanted = isinstance(value, int | float) and 0 <= value < math.inf, "a number from 0 up"
-    if not valid:
-        raise InputError(f"Setting {name} must be {wanted}; got {value!r}.")
+def checked(name: str, value: Any, annotation: Any) -> Any:
+    """`value` as a built-in type, if it suits the annotation."""
+    annotation = _CONSTRAINED.get(annotation, annotation)
+    try:
+        return msgspec.convert(value.item() if isinstance(value, np.generic) else value, annotation)
+    except msgspec.ValidationError as error:
+        parts = get_args(annotation)
+        choices = f"one of {', '.join(map(str, parts))}" if parts else f"of another type ({error})"
+        wanted = next((part.description for part in parts if isinstance(part, msgspec.Meta)), choices)
+        raise InputError(f"Setting {name} must be {wanted}; got {value!r}.") from None

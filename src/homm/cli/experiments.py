@@ -31,10 +31,7 @@ def _run(
     from homm.report.page import print_headlines
     from homm.runs.folder import REPORT
 
-    if out is None:
-        out = _default_folder(job)
-        if job.is_finished(out):
-            return
+    out = out or _default_folder(job)
     with _back_end(cluster):
         numbers = range(job.seed, job.seed + seeds)
         sections = reproduce(experiment, numbers, out, seeds if cluster else jobs, **job.options)

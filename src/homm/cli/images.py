@@ -53,9 +53,9 @@ def fit(
     encoding: Encoding = None,
 ) -> None:
     """Learn to tell such classes apart, and score on held-out images."""
-    from homm.folders.fitting import fit_folder
     from homm.report.page import print_headlines
     from homm.runs.folder import REPORT
+    from homm.vision.fitting import fit_folder
 
     options: dict[str, Any] = job.options | job.settings | {"seed": job.seed, "out": out, "encoding": encoding}
     fitted = fit_folder(source, learner, backbone=backbone, rotations=rotations, size=size, start=start, **options)
@@ -76,12 +76,11 @@ def predict(
     device: Device = None,
 ) -> None:
     """Write each image's path, label and probability."""
-    from homm.fewshot.model import FewShotModel
-    from homm.folders.predicting import label_folder
-    from homm.front import load
+    from homm.models.loading import load
+    from homm.vision.predicting import label_folder
 
     model = load(run, device=device)
-    if not isinstance(model, FewShotModel) or not model.plan.form.images:
+    if (signature := model.spec.signature) is None or signature.kind != "images" or not signature.classes:
         raise RunError(f"{run} does not hold a model of images. `homm images fit` makes one.")
     notes: list[str] = []
 

@@ -13,10 +13,10 @@ from typing import Annotated
 
 import typer
 
-from homm import __version__
 from homm.cli import benchmarks, experiments, images, reproduce, table  # noqa: F401 (each adds its commands)
 from homm.cli.options import Command, OutRun, Overwrite, saved_command
 from homm.errors import HommError, RunError
+from homm.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(experiments.app, name="reproduce")

@@ -16,9 +16,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from typer.core import TyperCommand
 
-from homm.errors import InputError, RunError
+from homm.errors import InputError, RunError, check_names
 from homm.learners.names import LEARNERS
-from homm.settings import check_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,7 +38,7 @@ Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By defaul
 Start = Annotated[Path | None, typer.Option(metavar="DIR", help="A run whose trained backbone to start from.")]
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 SETTINGS_TABLE = "set"
-PARAMETER_NAMES = ("progress", "preset", "learner", "domain", "table")
+PARAMETER_NAMES = ("progress", "preset", "learner", "domain", "table", "callback", "keep_tasks")
 HOW_IT_RUNS = ("out", "jobs", "cluster")
 """Options that do not decide the result, and so are not saved with it."""
 
@@ -64,16 +63,6 @@ class Job:
     options: dict[str, Any]
     """Keywords for `running`."""
     command: dict[str, Any]
-
-    def is_finished(self, out: Path) -> bool:
-        """Whether --resume was given for a run of this very command that has already ended."""
-        from homm.runs.folder import SETTINGS, is_unfinished, read_settings
-
-        if not self.options["resume"] or is_unfinished(out) or not (out / SETTINGS).exists():
-            return False
-        if finished := read_settings(out).get("command") == self.command:
-            typer.echo(f"{out} is already finished.")
-        return finished
 
 
 def _read_config(context: typer.Context, path: Path | None) -> Path | None:
@@ -144,12 +133,11 @@ def add_training_command(
             for key, value in values.items()
             if key not in HOW_IT_RUNS and value is not None
         }
-        if values["out"] is None or not job.is_finished(values["out"]):
-            from homm.training.workplace import working
+        from homm.training.context import within
 
-            _keep_freed_memory()
-            with working(command=job.command):
-                run(job, **values)
+        _keep_freed_memory()
+        with within(command=job.command):
+            run(job, **values)
 
     command.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
     command.__annotations__ = {one.name: one.annotation for one in (*own, *common)}

@@ -68,9 +68,9 @@ def fit(
         **job.options,
         **job.settings,
     )
-    section = validation_section(model)
+    section = validation_section(model.fitted)
     print_headlines([section])
-    typer.echo(f"{section.text}\n{read_as(model)}\nReport: {out / REPORT}")
+    typer.echo(f"{section.text}\n{read_as(model.fitted)}\nReport: {out / REPORT}")
 
 
 @app.command()
@@ -114,7 +114,7 @@ def sample(out: OutFile, overwrite: Overwrite = False) -> None:
 
 def _answer(run: Path, out: Path, overwrite: bool, ask: Callable[[TableModel], pd.DataFrame]) -> None:
     from homm.files.text import encoding_note
-    from homm.front import load
+    from homm.models.loading import load
     from homm.tables.model import METHOD, PREDICTION, TableModel
 
     model = load(run)

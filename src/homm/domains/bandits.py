@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
-from homm.episodes import Bandits
+from homm.data.episodes import Bandits
 
 Counts = Float[np.ndarray, "bandit arm"]
 Strategy = Callable[[Counts, Counts, np.random.Generator], Counts]

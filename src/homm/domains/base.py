@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 from numpy.typing import ArrayLike
 from torch import nn
+from torch.nn import functional
 
-from homm.episodes import Rows, Signature
+from homm.data.arrays import check_codes
+from homm.data.episodes import Rows
+from homm.data.signature import Signature
 from homm.errors import InputError
 
 TaskArray = Float[np.ndarray, "task parameter"]
@@ -81,20 +84,26 @@ class Domain(ABC):
 
     @abstractmethod
     def inputs(self, count: int, rng: np.random.Generator) -> Float[np.ndarray, "count input"]:
-        """Random inputs."""
+        """Random inputs; or, in a domain that has `render`, whatever describes each."""
 
     @abstractmethod
     def outputs(
         self, tasks: TaskArray, x: Float[np.ndarray, "row input"], rng: np.random.Generator
     ) -> Float[np.ndarray, "task row *output"]:
-        """Every task's target at every input. With actions, a sampled reward for each action."""
+        """Every task's target at every input. With actions, a sampled reward for each; with classes, a code."""
+
+    def render(
+        self, drawn: Shaped[np.ndarray, "count ..."], rng: np.random.Generator
+    ) -> Shaped[np.ndarray, "count ..."]:
+        """What the model is shown of what `inputs` drew, such as a picture. `outputs` is given what was drawn."""
+        return drawn
 
     def allows_derived(self, sources: TaskArray, targets: TaskArray) -> bool:
         """Whether to train on these pairs, which are (A(p), B(p)) for two trained mappings A and B."""
         return True
 
     def encoder(self, latent: int) -> nn.Module | None:
-        """Your own I, from raw inputs to `latent` numbers; None for the built-in one."""
+        """Your own I, from a (batch, ...) tensor of raw inputs to `latent` numbers; None for the built-in one."""
         return None
 
     def decoder(self, latent: int) -> nn.Module | None:
@@ -105,14 +114,27 @@ class Domain(ABC):
         """Fresh rows for groups of tasks. The tasks of a group are shown the same inputs and actions."""
         groups, size = tasks.shape[:2]
         signature = self.signature
-        x = _checked(self.inputs(groups * rows, rng), (groups * rows, signature.inputs), "inputs")
-        x = x.reshape(groups, 1, rows, -1)
+        drawn = self.inputs(groups * rows, rng)
+        if type(self).render is Domain.render:
+            x = drawn = _checked(drawn, (groups * rows, *signature.shape), "inputs")
+        else:
+            drawn = np.asarray(drawn)
+            x = _checked(self.render(drawn, rng), (groups * rows, *signature.shape), "render")
+        x, shape = (
+            x.reshape(groups, 1, rows, *signature.shape),
+            (size, rows, 1 if signature.classes else signature.outputs),
+        )
         y = np.stack(
             [
-                _checked(self.outputs(group, shown[0], rng), (size, rows, signature.outputs), "outputs")
-                for group, shown in zip(tasks, x, strict=True)
+                _checked(self.outputs(group, shown, rng), shape, "outputs")
+                for group, shown in zip(tasks, np.split(drawn, groups), strict=True)
             ]
         )
+        if signature.classes:
+            check_codes(y.reshape(-1, 1), np.array([signature.outputs]), "The domain's outputs()")
+            return Rows(
+                torch.from_numpy(x), functional.one_hot(torch.from_numpy(y[..., 0]).long(), signature.outputs).float()
+            )
         actions = None
         if signature.actions:
             taken = rng.integers(signature.outputs, size=(groups, 1, rows))

@@ -13,8 +13,8 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from homm.data.signature import Signature
 from homm.domains.base import Curriculum, Domain, Question, TaskArray
-from homm.episodes import Signature
 from homm.errors import InputError
 
 TYPES = ("high_card", "match", "pairs", "straight_flush", "blackjack")

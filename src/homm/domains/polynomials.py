@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
+from homm.data.signature import Signature
 from homm.domains.base import Curriculum, Domain, Question, TaskArray, Transform
-from homm.episodes import Signature
 from homm.errors import InputError
 
 VARIABLES = 4
@@ -105,7 +105,7 @@ class Polynomials(Domain):
     mappings that equal a held-out one are kept out of training, unless `all_derived` is set.
     """
 
-    signature = Signature(inputs=VARIABLES)
+    signature = Signature(inputs=VARIABLES, columns=tuple(TERMS[1 : 1 + VARIABLES]))
 
     def __init__(
         self, sources: ArrayLike = 60, held_out: ArrayLike = 40, *, seed: int = 0, all_derived: bool = False

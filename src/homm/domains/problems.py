@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from homm.episodes import Problems
+from homm.data.episodes import Problems
 
 Weights = Float[Tensor, "problem weight"]
 UNKNOWNS = 10

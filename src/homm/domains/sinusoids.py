@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from jaxtyping import Float
 
+from homm.data.signature import Signature
 from homm.domains.base import Curriculum, Domain, TaskArray
-from homm.episodes import Signature
 
 TRAINED = 20_000
 

@@ -11,9 +11,9 @@ import torch
 from homm.domains import bandits
 from homm.experiments.benchmark import Benchmark
 from homm.experiments.runner import Outcome
+from homm.models.preparing import prepare
 from homm.report.page import Section
 from homm.report.plots import panels, png
-from homm.standalone import train_policy
 
 PUBLISHED = {"rl2": {10: 6.7, 100: 78.7}, "snail": {100: 79.1}}
 CHUNK_BANDITS = 500
@@ -30,9 +30,9 @@ class BanditExperiment(Benchmark):
         return {f"5 arms, {pulls} pulls": reward for pulls, reward in PUBLISHED.get(self.learner, {}).items()}
 
     def run(self, seed: int) -> Outcome:
-        model, rng = train_policy(self.learner, seed, self.overrides, self.progress), self.test_rng()
+        model, rng = prepare("bandits", self.learner, seed, self.overrides).run(self.progress), self.test_rng()
         policy, settings = model.learner, model.learner.settings
-        test, device = bandits.draw(self.episodes, settings.arms, settings.pulls, rng), next(policy.parameters()).device
+        test, device = bandits.draw(self.episodes, settings.arms, settings.pulls, rng), model.device
         parts = [policy.play(test[at : at + CHUNK_BANDITS].to(device)) for at in range(0, len(test), CHUNK_BANDITS)]
         pulled = {self.label(): torch.cat(parts).cpu().numpy()}
         pulled |= {name: bandits.play(strategy, test, rng) for name, strategy in bandits.STRATEGIES.items()}

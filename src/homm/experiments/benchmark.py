@@ -13,7 +13,7 @@ import numpy as np
 from homm.experiments.results import ADAPTING, MARGINS, SCORES, TIMES, TRAINING, with_margin
 from homm.experiments.runner import Experiment
 from homm.experiments.summary import Estimates, Scores
-from homm.fewshot.scoring import margin
+from homm.models.scoring import margin
 from homm.report.page import Section, number
 
 TEST_SEED = 2017

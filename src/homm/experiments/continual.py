@@ -9,15 +9,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from homm.api.model import Model
-from homm.api.tasks import Tasks, stack
+from homm.data.episodes import Rows
 from homm.domains.base import TaskArray
 from homm.domains.polynomials import TRAINED_MAPPINGS, Polynomials
-from homm.episodes import Rows
 from homm.experiments.runner import Experiment, Outcome
 from homm.experiments.scoring import MAPPING_EXAMPLES, adapt, scoring_rng
 from homm.experiments.summary import Estimates, Scores, table
 from homm.learners.homm.refining import STEPS, descend
+from homm.models.model import Model
+from homm.models.tasks import embedded, gathered
 from homm.report.page import Section
 from homm.report.plots import lines
 
@@ -71,7 +71,7 @@ class Continual(Experiment):
                 for start, curve in curves.items()
             }
 
-        for index, task in enumerate(Tasks(model, starts[MAPPED][1])):
+        for index, task in enumerate(embedded(model, starts[MAPPED][1])):
             model.store[f"new task {index}"] = task.refine(rows[0].x[0].cpu(), rows[0].y[index].cpu())
         results["interference"] = {"homm": {"Largest change": float(np.abs(trained.predict(x) - before).max())}}
         return Outcome(results, model)
@@ -121,7 +121,7 @@ def _mapped(model: Model, domain: Polynomials, phrases: list[str], rng: np.rando
             for side in curriculum.mappings[phrase].T
         ]
         mappings[phrase] = model.mapping([(sides[0], sides[1])])
-    return stack(model, [mappings[phrase](source) for phrase, source in zip(phrases, sources, strict=True)])
+    return gathered(model, [mappings[phrase](source) for phrase, source in zip(phrases, sources, strict=True)]).z
 
 
 def _rows(model: Model, domain: Polynomials, tasks: TaskArray, rng: np.random.Generator) -> tuple[Rows, Rows]:
@@ -137,5 +137,5 @@ def _curve(
     rate: float,
     optimiser: type[torch.optim.SGD | torch.optim.Adam],
 ) -> Float[np.ndarray, " step"]:
-    _, errors = descend(model.network, start, rows[0], rate, rows[1], optimiser)
-    return (errors.mean(dim=1) * model.network.target_scale.scale**2).cpu().numpy()
+    _, errors = descend(model.learner, start, rows[0], rate, rows[1], optimiser)
+    return (errors.mean(dim=1) * model.learner.scaling.targets.scale**2).cpu().numpy()

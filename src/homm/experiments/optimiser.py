@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from homm.data.episodes import Problems
 from homm.domains.problems import FAMILIES
-from homm.episodes import Problems
 from homm.experiments.benchmark import Benchmark
 from homm.experiments.runner import Outcome
+from homm.models.agents import OptimiserModel
+from homm.models.preparing import prepare
 from homm.report.page import Section
 from homm.report.plots import panels, png
-from homm.standalone import OPTIMISER, train_optimiser
 
 RATES = 10 ** np.arange(-3, 1.6, 0.125)
 RIVALS: dict[str, Callable[..., torch.optim.Optimizer]] = {
@@ -30,11 +31,12 @@ RIVALS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 class OptimiserExperiment(Benchmark):
     title = "Learned optimiser"
     measure = "Final loss, with each rival at the rate that is best on these very problems"
-    learner: str = OPTIMISER
+    learner: str = "optimiser"
     episodes: int = 200
 
     def run(self, seed: int) -> Outcome:
-        model = train_optimiser(seed, self.overrides, self.progress)
+        model = prepare(self.overrides["problems"], self.learner, seed, self.overrides).run(self.progress)
+        assert isinstance(model, OptimiserModel)
         family, steps = model.learner.settings.problems, model.learner.settings.horizon
         test = FAMILIES[family].draw(self.episodes, self.test_rng())
         curves = {self.label(): descend(test, model.optimiser, steps, steps)}

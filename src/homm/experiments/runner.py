@@ -10,16 +10,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
-from homm.api.model import Model
-from homm.api.train import train_homm
 from homm.domains.base import Domain
 from homm.experiments.summary import Estimates, Scores, summarise
+from homm.models.model import Model
+from homm.models.preparing import prepare
 from homm.report.page import Section, write_page
 from homm.report.plots import learning_curves
+from homm.runs.contents import Curves
 from homm.runs.folder import REPORT, RESULTS, Location, write_json, write_settings
-from homm.runs.saved import Curves
+from homm.training.devices import default_device
+from homm.training.running import running
 from homm.training.seeds import each_seed
-from homm.training.workplace import default_device, running
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Outcome:
     """What one seed gave. `model` is None where an experiment compares several."""
 
     scores: dict[str, Scores]
-    model: Any = None
+    model: Model | None = None
     protocol: dict[str, Any] | None = None
     """What was scored and how. `homm compare` takes runs whose protocols are equal."""
     pictures: Sequence[Section] = ()
@@ -48,7 +49,7 @@ class Experiment(ABC):
     def sections(self, summary: dict[str, Estimates]) -> list[Section]:
         """The report on the scores."""
 
-    def pictures(self, model: Any) -> list[Section]:
+    def pictures(self, model: Model) -> list[Section]:
         """Figures of one trained model."""
         return []
 
@@ -56,15 +57,19 @@ class Experiment(ABC):
         """Refuse, before any training, seeds that could not be run."""
         return
 
+    def job(self, seeds: Sequence[int]) -> dict[str, Any]:
+        """All that decides the result. An experiment that reads files puts a digest of its data under "data"."""
+        return {"experiment": self.title, **asdict(self), "seeds": list(seeds)}
+
     def subject(self) -> str:
         return f"HoMM (Lampinen & McClelland 2019), {self.preset} preset"
 
     def train(self, domain: Domain, seed: int, **settings: Any) -> Model:
-        return train_homm(domain, self.preset, seed, self.progress, **(self.overrides | settings))
+        return prepare(domain, "homm", seed, self.overrides | settings, self.preset).run(self.progress)
 
     def untrained(self, domain: Domain, seed: int) -> Model:
         length: dict[str, Any] = {"epochs" if self.preset == "paper" else "steps": 0}
-        return train_homm(domain, self.preset, seed, False, **(self.overrides | length))
+        return prepare(domain, "homm", seed, self.overrides | length, self.preset).run(False)
 
 
 @dataclass(frozen=True)
@@ -87,15 +92,17 @@ def reproduce(
     `jobs` seeds run at once, on joblib's present back end. The options are those of `running`.
     """
     about = {"experiment": experiment.title, "options": asdict(experiment), "seeds": list(seeds)}
-    with running(out, **options) as folder:
+    with running(out, **options) as whole:
         experiment.check(seeds)
+        if whole.is_finished(experiment.job(seeds)):
+            return []
         runs = each_seed(lambda seed: _finish(experiment, seed, about, seed == seeds[0]), seeds, jobs)
         summary = {name: summarise([run.scores[name] for run in runs]) for name in runs[0].scores}
         sections = [*experiment.sections(summary), *runs[0].pictures]
         if runs[0].curves:
             figure = learning_curves([run.curves for run in runs])
             sections.append(Section("Learning curves", "Training losses, one line a seed.", figure=figure))
-        if folder is not None:
+        if (folder := whole.folder) is not None:
             write_settings(folder, about)
             for seed, run in zip(seeds, runs, strict=True):
                 own = folder if len(seeds) == 1 else folder / f"seed-{seed}"

@@ -10,15 +10,14 @@ import numpy as np
 import torch
 from jaxtyping import Bool
 
-from homm.api.model import Model
-from homm.api.tasks import Tasks
+from homm.data.episodes import Rows
 from homm.domains.base import Domain, Question, TaskArray
-from homm.episodes import Rows
 from homm.experiments.summary import Scores
+from homm.models.model import Model
+from homm.models.tasks import Tasks, embedded
 
 MAPPING_EXAMPLES = 1024
 EXAMPLES, LANGUAGE = "From examples", "From language"
-"""For each method, its score in each cell."""
 
 
 def scoring_rng(seed: int) -> np.random.Generator:
@@ -44,10 +43,10 @@ def map_strictly(
     """Map each of `scored` by the mapping inferred from its own choice of the (source, target) pairs."""
     choices, choice = np.unique(shown, axis=0, return_inverse=True)
     count = (len(choices), -1, -1)
-    mappings = model.network.infer_mapping(
+    mappings = model.learner.infer_mapping(
         sources.z.expand(count), targets.z.expand(count), torch.from_numpy(choices).to(model.device)
     )
-    return Tasks(model, model.network.transform(mappings[choice.ravel()], scored.z.unsqueeze(1)).squeeze(1))
+    return embedded(model, model.learner.apply_mapping(mappings[choice.ravel()], scored.z.unsqueeze(1)).squeeze(1))
 
 
 def classification(
@@ -57,7 +56,7 @@ def classification(
     held_out: tuple[TaskArray, Tasks],
 ) -> Scores:
     """Accuracy on held-out tasks. A question's examples are the trained tasks."""
-    settings, scores = model.blueprint.settings, defaultdict[str, dict[str, float]](dict)
+    settings, scores = model.spec.settings, defaultdict[str, dict[str, float]](dict)
     for phrase, ask in questions.items() if settings.questions else ():
         truth, answers = ask(held_out[0]), ask(trained[0])
         guesses: dict[str, Any] = {EXAMPLES: model.classify(held_out[1], zip(trained[1], answers, strict=True))}

@@ -6,13 +6,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from jaxtyping import Float
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
-from homm.episodes import Tensors
+from homm.data.episodes import Tensors
+from homm.settings import Settings
 
 Batch = TypeVar("Batch", bound=Tensors)
 Losses = dict[str, Float[Tensor, ""]]
@@ -52,7 +53,15 @@ def one_cycle(name: str, steps: int, groups: list[dict[str, Any]], clip: float |
 class Learner(nn.Module, ABC, Generic[Batch]):
     """Anything that the loop can train. What must survive a checkpoint belongs in `state_dict`."""
 
+    defaults: ClassVar[Settings]
     settings: Any
+    spec: Any
+    """All but the weights, from which it was built and can be built again."""
+
+    @property
+    def trained_module(self) -> nn.Module:
+        """The module that a model will hold: this one, unless it only supplies another's losses."""
+        return self
 
     def train(self, mode: bool = True) -> Self:
         """cuDNN cannot differentiate a recurrent layer in eval mode. Without dropout its two modes are the same."""

@@ -1,4 +1,4 @@
-"""What the few-shot learners share: a backbone, two stages of training, and `adapt` and `answer`."""
+"""The base of every supervised learner: a backbone, `adapt` and `answer`, and two stages of training."""
 
 from __future__ import annotations
 
@@ -7,36 +7,40 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor, nn
 from torch.nn import functional
 
 from homm import processes
-from homm.backbones.encoder import Encoder
-from homm.episodes import Episodes, PooledEpisodes, Rows
+from homm.data.episodes import Episodes, PooledEpisodes, Rows, masked_mean
+from homm.data.tensors import check_batch, check_support
 from homm.learners.base import Learner, Losses, Stage, one_cycle
-from homm.settings import Checked
+from homm.nn.encoder import Encoder
+from homm.nn.scaling import Scaling
+from homm.settings import Natural, Settings
 
 State = dict[str, Float[Tensor, "task ..."]]
 """All that a learner keeps of some tasks' examples."""
 Features = Float[Tensor, "task row ..."]
 Outputs = Float[Tensor, "task row output"]
+Mask = Bool[Tensor, "task row"] | None
 BACKBONE, EPISODES = "backbone", "episodes"
 PAIRS_AT_ONCE = 2**15
+ABSENT = -1e4
+"""The logit of a class that has no example."""
 
 
 @dataclass(frozen=True)
-class Recipe(Checked):
-    """The settings of every few-shot learner; docs/few-shot.md explains each."""
-
-    may_be_zero = ("steps", "backbone_steps")
+class FewShotSettings(Settings):
+    """The settings of every supervised learner; docs/few-shot.md explains each."""
 
     # The backbone, and its stage of wide episodes scored by prototypes.
     width: int = 64
     depth: int = 2
+    standardise: bool = True
     normalise: bool = True
     mixed_precision: bool = True
-    backbone_steps: int = 8000
+    backbone_steps: Natural = 8000
     backbone_ways: int = 120
     backbone_shots: int = 1
     backbone_learning_rate: float = 1e-2
@@ -44,7 +48,7 @@ class Recipe(Checked):
     jitter: float = 1.0
 
     # The learner's own stage.
-    steps: int = 1500
+    steps: Natural = 1500
     ways: int = 5
     shots: int = 5
     queries: int = 2
@@ -54,32 +58,31 @@ class Recipe(Checked):
     backbone_share: float = 0.0
 
 
-@dataclass(frozen=True)
-class Goal:
-    """What a learner outputs: a score for each of at most `size` classes, or `size` numbers."""
-
-    size: int
-    classify: bool
+Recipe = FewShotSettings  # the name by which learners outside this package import it
+SettingsType = TypeVar("SettingsType", bound=FewShotSettings)
 
 
-Settings = TypeVar("Settings", bound=Recipe)
-
-
-class FewShot(Learner[PooledEpisodes], Generic[Settings]):
+class FewShot(Learner[PooledEpisodes], Generic[SettingsType]):
     """A subclass builds its modules in `build`, and says how to `adapt` to examples and `answer` queries."""
 
-    settings: Settings
-    defaults: ClassVar[Recipe]
+    settings: SettingsType
+    defaults: ClassVar[FewShotSettings]
+    """For classification."""
     for_regression: ClassVar[dict[str, Any] | None] = None
     """The settings that differ for regression, or None if the learner only classifies."""
     fixed_ways = False
     """Whether it has an output for each class, and so a most that it can tell apart."""
     ordered = False
     """Whether it reads its examples as a sequence."""
+    takes_masks = False
+    """Whether `adapt` ignores masked rows, in which `y` is zero. If not, it is never given any."""
+    shares_queries = False
+    """Whether `answer` takes one set of queries, with a task axis of size 1, for all the tasks."""
+    most_examples = 100_000
 
-    def __init__(self, encoder: Encoder, goal: Goal, settings: Settings) -> None:
+    def __init__(self, scaling: Scaling, encoder: Encoder, settings: SettingsType) -> None:
         super().__init__()
-        self.encoder, self.goal, self.settings = encoder, goal, settings
+        self.scaling, self.encoder, self.settings, self.signature = scaling, encoder, settings, scaling.signature
         encoder.mixed_precision = settings.mixed_precision
         self.prototype_log_scale = nn.Parameter(torch.tensor(-1.5))
         self.build()
@@ -89,41 +92,118 @@ class FewShot(Learner[PooledEpisodes], Generic[Settings]):
 
     @abstractmethod
     def adapt(self, examples: Rows) -> State:
-        """`examples.x` is embedded. Tasks have equal numbers of rows, and never see one another."""
+        """`examples.x` is embedded, and `examples.y` is standardised or one-hot. Tasks never see one another."""
 
     @abstractmethod
     def answer(self, state: State, queries: Features) -> Outputs:
         """Logits, or standardised targets. No query may affect another's."""
 
+    def forward(
+        self,
+        support_x: Shaped[Tensor, "task row ..."],
+        support_y: Shaped[Tensor, "task row *output"],
+        query_x: Shaped[Tensor, "task query ..."],
+        support_mask: Mask = None,
+        query_mask: Bool[Tensor, "task query"] | None = None,
+        actions: Int[Tensor, "task row"] | None = None,
+    ) -> Float[Tensor, "task query output"]:
+        """Adapt to each task's support set, and give its queries' logits or targets, differentiably.
+
+        Labels are whole numbers from 0. A mask is False in rows that are padding; such queries' outputs are zero.
+        """
+        support = self.embed_support(support_x, support_y, support_mask, actions)
+        query_mask = check_batch(query_x, query_mask, self.signature, "query", len(support_x))
+        outputs = self.outputs(self.in_reading_order(support), self.embed_rows(query_x, query_mask), query_mask)
+        if not self.signature.classes:
+            outputs = self.scaling.targets.undo(outputs).to(support_y if support_y.is_floating_point() else outputs)
+        return outputs if query_mask is None else outputs * query_mask.unsqueeze(-1)
+
+    def embed(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input ..."]:
+        """The work that depends on one scaled input alone, and so is done once however many episodes use it."""
+        return self.encoder(x)
+
+    def embed_rows(self, x: Shaped[Tensor, "*task row ..."], mask: Mask = None) -> Features:
+        """`embed`, of inputs in the user's units. The backbone gets one batch, without the padding."""
+        axes = x.shape[: x.ndim - len(self.signature.shape)]
+        batch = x.flatten(0, len(axes) - 1) if mask is None else x[mask]
+        features = self.embed(self.scaling(self.scaling.frozen_features(batch, x.device)))
+        if mask is None:
+            return features.unflatten(0, axes)
+        return features.new_zeros(*axes, *features.shape[1:]).index_put((mask,), features)
+
+    def embed_support(
+        self, x: Shaped[Tensor, "task row ..."], y: Tensor, mask: Mask, actions: Int[Tensor, "task row"] | None
+    ) -> Rows:
+        """A support set as `adapt` takes it, from one as `forward` does."""
+        rows = check_support(Rows(x, y, mask, actions), self.signature, self.most_ways)
+        return self.scale_targets(replace(rows, x=self.embed_rows(rows.x, rows.mask)))
+
+    def scale_targets(self, rows: Rows) -> Rows:
+        targets = self.scaling.targets
+        y = rows.y.to(targets.working) if self.signature.classes else targets(rows.y)
+        return replace(rows, y=y if rows.mask is None else y * rows.mask.unsqueeze(-1))
+
+    def in_reading_order(self, examples: Rows) -> Rows:
+        """For a reader of sequences the classes take turns, since training never lists them one after another."""
+        if not (self.ordered and self.signature.classes):
+            return examples
+        return _reordered(examples, (examples.y.cumsum(1) * balanced(examples.y)).sum(-1))
+
+    def outputs(self, examples: Rows, queries: Features, query_mask: Mask = None, **how: Any) -> Outputs:
+        """`answer` after `adapt`, which is given `how`. Without `takes_masks`, tasks of one size go together."""
+        width = examples.y.shape[-1] if self.signature.classes else None
+        if examples.mask is None or self.takes_masks:
+            outputs = self.answer(self.adapt(examples, **how), queries)[..., :width]
+        else:
+            counts, packed = examples.mask.sum(-1), replace(_reordered(examples, ~examples.mask), mask=None)
+            order, (sizes, tasks) = counts.argsort(stable=True), counts.unique(return_counts=True)
+            parts = [
+                self.answer(self.adapt(packed[chosen, :size], **how), queries[chosen])[..., :width]
+                for size, chosen in zip(sizes.tolist(), order.split(tasks.tolist()), strict=True)
+            ]
+            outputs = torch.cat(parts)[order.argsort()]
+        return self.among_present(outputs, examples)
+
     @property
     def most_ways(self) -> int | None:
-        return self.goal.size if self.fixed_ways else None
+        return self.signature.outputs if self.fixed_ways else None
 
     def rows_at_once(self, examples: int) -> int:
         """How many rows to take in one pass, over all tasks, when each task has this many examples."""
         return max(1, PAIRS_AT_ONCE // examples)
 
-    def embed(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input ..."]:
-        """The work that depends on one input alone, and so is done once however many episodes use it."""
-        return self.encoder(x)
+    def among_present(self, outputs: Outputs, examples: Rows) -> Outputs:
+        """Rules out the classes that have no example."""
+        if not self.signature.classes:
+            return outputs
+        return outputs[..., : examples.y.shape[-1]].masked_fill(~present(examples.y), ABSENT)
 
     def task_losses(self, episodes: Episodes) -> Float[Tensor, " task"]:
-        return self.errors(self.answer(self.adapt(episodes.examples), episodes.probes.x), episodes.probes.y).mean(-1)
+        return self.query_losses(self.outputs(episodes.examples, episodes.queries.x), episodes.queries)
+
+    def query_losses(self, outputs: Outputs, queries: Rows) -> Float[Tensor, " task"]:
+        """Each task's mean error. Padding does not count, and nor does a query whose class had no example."""
+        mask = queries.mask
+        if self.signature.classes:
+            answerable = (outputs * queries.y).sum(-1) > ABSENT / 2
+            mask = answerable if mask is None else answerable & mask
+        return masked_mean(self.errors(outputs, queries.y), mask)
 
     def errors(self, outputs: Outputs, y: Outputs) -> Float[Tensor, "task row"]:
-        if self.goal.classify:
+        if self.signature.classes:
             return -(outputs[..., : y.shape[-1]].log_softmax(-1) * y).sum(-1)
         return (outputs - y).square().mean(-1)
 
-    def weights(self, y: Outputs) -> Float[Tensor, "task row"]:
+    def weights(self, examples: Rows) -> Float[Tensor, "task row"]:
         """Each example's share of its task, such that classes count alike however uneven they are."""
-        if self.goal.classify:
-            return balanced(y).sum(-1) / y.shape[-1]
-        return torch.full_like(y[..., 0], 1 / y.shape[-2])
+        y, mask = examples.y, examples.mask
+        if self.signature.classes:
+            return balanced(y).sum(-1) / present(y).sum(-1).clamp(min=1)
+        return torch.full_like(y[..., 0], 1 / y.shape[-2]) if mask is None else mask.to(y) / mask.sum(-1, keepdim=True)
 
     def padded(self, y: Outputs) -> Outputs:
-        """Targets for a learner that has `goal.size` outputs, when a task has fewer classes."""
-        return functional.pad(y, (0, self.goal.size - y.shape[-1]))
+        """Targets for a learner that has an output for each class, when a task has fewer classes."""
+        return functional.pad(y, (0, self.signature.outputs - y.shape[-1]))
 
     def losses(self, batch: PooledEpisodes, stage: str) -> Losses:
         # A backbone that has been trained keeps its statistics while the learner is fitted to it.
@@ -135,32 +215,42 @@ class FewShot(Learner[PooledEpisodes], Generic[Settings]):
                 layer.train()  # cuDNN cannot differentiate it in eval mode
         if stage == BACKBONE:
             wide = looked_up(batch.episodes, self.encoder(batch.pool))
-            logits = self.closeness(prototypes(wide.examples), wide.probes.x)
-            return {BACKBONE: self.errors(logits, wide.probes.y).mean()}
-        with torch.set_grad_enabled(self.settings.backbone_share > 0):
-            features = self.embed(batch.pool)
+            logits = self.among_present(self.closeness(prototypes(wide.examples), wide.queries.x), wide.examples)
+            errors = self.query_losses(logits, wide.queries)
+            return {BACKBONE: errors.mean()}
+        with torch.set_grad_enabled(share > 0):
+            features = self.embed_pool(batch.pool)
         return {EPISODES: processes.shared(self.task_losses, looked_up(batch.episodes, features)).mean()}
+
+    def embed_pool(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input ..."]:
+        """What `losses` uses for `embed`, which a learner may train in a cheaper form."""
+        return self.embed(x)
 
     def closeness(self, centres: Float[Tensor, "task way feature"], queries: Features) -> Outputs:
         """Minus the squared distance, times a learned scale, less a term that is the same for every class."""
         return self.prototype_log_scale.exp() * (2 * queries @ centres.mT - centres.square().sum(-1).unsqueeze(-2))
 
     def stages(self) -> list[Stage]:
-        settings, shared = self.settings, list(self.encoder.parameters())
-        own = [p for name, p in self.named_parameters() if not name.startswith("encoder.")]
+        settings, backbone = self.settings, list(self.encoder.parameters())
+        others = [p for name, p in self.named_parameters() if not name.startswith("encoder.")]
         first: list[dict[str, Any]] = [
-            {"params": [p for p in shared if p.ndim > 1], "weight_decay": settings.backbone_decay},
-            {"params": [self.prototype_log_scale, *(p for p in shared if p.ndim <= 1)]},
+            {"params": [p for p in backbone if p.ndim > 1], "weight_decay": settings.backbone_decay},
+            {"params": [self.prototype_log_scale, *(p for p in backbone if p.ndim <= 1)]},
         ]
         second = [
-            {"params": own, "lr": settings.learning_rate},
-            {"params": shared, "lr": settings.learning_rate * settings.backbone_share},
+            {"params": others, "lr": settings.learning_rate},
+            {"params": backbone, "lr": settings.learning_rate * settings.backbone_share},
         ]
         rate = {"lr": settings.backbone_learning_rate}
         return [
             one_cycle(BACKBONE, settings.backbone_steps, [group | rate for group in first], clip=None),
             one_cycle(EPISODES, settings.steps, second),
         ]
+
+
+def present(y: Float[Tensor, "*task row way"]) -> Bool[Tensor, "*task 1 way"]:
+    """Which classes have an example."""
+    return y.sum(dim=-2, keepdim=True) > 0
 
 
 def balanced(y: Float[Tensor, "task row way"]) -> Float[Tensor, "task row way"]:
@@ -175,7 +265,12 @@ def prototypes(examples: Rows) -> Float[Tensor, "task way feature"]:
 def looked_up(episodes: Episodes, features: Float[Tensor, "input ..."]) -> Episodes:
     """Episodes with each position replaced by its features."""
 
-    def rows(own: Rows) -> Rows:
-        return replace(own, x=features.index_select(0, own.x.flatten()).unflatten(0, own.x.shape))
+    def with_features(rows: Rows) -> Rows:
+        return replace(rows, x=features.index_select(0, rows.x.flatten()).unflatten(0, rows.x.shape))
 
-    return Episodes(rows(episodes.examples), rows(episodes.probes))
+    return Episodes(with_features(episodes.examples), with_features(episodes.queries))
+
+
+def _reordered(rows: Rows, keys: Shaped[Tensor, "task row"]) -> Rows:
+    order = keys.float().argsort(dim=1, stable=True)
+    return rows[torch.arange(len(order), device=order.device)[:, None], order]

@@ -16,10 +16,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from homm import __version__
 from homm.errors import RunError
+from homm.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SETTINGS, RESULTS, REPORT = "settings.json", "results.json", "report.html"
 WEIGHTS, STORE, RECORDS, LINKS = (f"{name}.safetensors" for name in ("weights", "store", "rows", "links"))
 UNFINISHED, LOCK, CHECKPOINT = "unfinished", "lock", "checkpoint-"
@@ -127,9 +127,12 @@ def read_settings(folder: Path) -> dict[str, Any]:
     return settings
 
 
-def check_version(version: object, path: Path) -> None:
-    if str(version) != str(FORMAT_VERSION):
-        raise RunError(f"{path} has format version {version}, and this homm reads {FORMAT_VERSION}. Upgrade homm.")
+def check_version(version: object, path: Path) -> int:
+    if str(version) not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise RunError(
+            f"{path} has format version {version}, and this homm reads up to {FORMAT_VERSION}. Upgrade homm."
+        )
+    return int(str(version))
 
 
 def _checkpoints(folder: Path) -> list[Path]:
@@ -141,7 +144,7 @@ def _contents(folder: Path) -> list[Path]:
 
 
 def _check_free(target: Path, overwrite: bool, resume: bool) -> bool:
-    """Whether what `target` holds may be replaced. A resumed run has the leave that it began with."""
+    """Whether what `target` holds may be replaced. Resuming needs no `overwrite`, which its start has passed."""
     if target.exists() and not target.is_dir():
         raise RunError(f"{target} is a file; name a folder for the run.")
     if foreign := [path for path in (target / UNFINISHED).glob("*") if not _UNFINISHED_FILES.fullmatch(path.name)]:

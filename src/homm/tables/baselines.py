@@ -32,7 +32,7 @@ def baselines(library: Library, known: Sheet, source: int, target: int, asked: R
     guesses = {MEAN: mean_after, UNCHANGED: unchanged, DIFFERENCE: unchanged + mean_after - mean_before}
     if (ridge := _ridge(basis, before, after, known, asked)) is not None:
         guesses[RIDGE] = ridge
-    return {name: basis.network.target_scale.undo(guess).numpy() for name, guess in guesses.items()}
+    return {name: basis.network.scaling.targets.undo(guess).numpy() for name, guess in guesses.items()}
 
 
 def _values(sheet: Sheet, entities: Codes, points: Points, design: Float[Tensor, "row output latent"]) -> Tensor:
@@ -56,7 +56,7 @@ def _ridge(basis: Basis, before: Sheet, after: Sheet, known: Sheet, asked: Recor
 
     def curves(sheet: Sheet, entities: Codes) -> tuple[np.ndarray, np.ndarray]:
         values, counts = sheet.measurements(row_keys(entities.repeat(len(grid)), np.tile(grid, len(entities))))
-        values = basis.network.target_scale(values).double()
+        values = basis.network.scaling.targets(values).double()
         return values.reshape(len(entities), -1).numpy(), counts.reshape(len(entities), -1).all(dim=1).numpy()
 
     shared = shared_entities(before, after)

@@ -8,14 +8,17 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 from torch.nn import functional
 
-from homm.api.arrays import CHUNK_ROWS
-from homm.episodes import Rows, Signature
-from homm.language import Grammar
-from homm.learners.homm.network import Network
-from homm.learners.homm.settings import Settings
+from homm.data.episodes import Rows
+from homm.data.padding import CHUNK_ROWS
+from homm.data.signature import Signature
+from homm.learners.homm.network import Homm
+from homm.learners.homm.settings import HommSettings
 from homm.learners.homm.solved import solve_validated
 from homm.learners.homm.task_networks import Embedding, LinearTaskNetwork
-from homm.networks import seeded
+from homm.models.spec import Spec
+from homm.nn.encoder import Encoder
+from homm.nn.layers import seeded
+from homm.nn.scaling import Scaling
 from homm.tables.encoder import Feature, TableEncoder
 
 Inputs = Float[np.ndarray, "row input"]
@@ -24,12 +27,14 @@ Inputs = Float[np.ndarray, "row input"]
 class Basis:
     """A task's standardised target at x is `design(x) @ z`."""
 
-    def __init__(self, features: list[Feature], outputs: int, classes: bool, settings: Settings, seed: int) -> None:
+    def __init__(self, features: list[Feature], outputs: int, classes: bool, settings: HommSettings, seed: int) -> None:
         self.features, self.outputs, self.classes, self.settings = features, outputs, classes, settings
         with seeded(seed):
-            encoder = TableEncoder(features, settings.input_width, settings.latent)
+            scaling = Scaling(Signature(len(features), outputs), raw=True)
+            encoder = Encoder(TableEncoder(features, settings.input_width, settings.latent), scaling.blank(), False)
             self.decoder = nn.Linear(settings.latent, outputs, bias=False)
-            self.network = Network(Signature(len(features), outputs), settings, Grammar({}), encoder, self.decoder)
+            self.network = Homm(scaling, encoder, settings, decoder=self.decoder, project=False)
+        self.network.spec = Spec("homm", settings, seed, "table")
         assert isinstance(self.network.engine.task_network, LinearTaskNetwork)
         self.task_network = self.network.engine.task_network
 
@@ -44,7 +49,7 @@ class Basis:
     @torch.no_grad()
     def design(self, x: Inputs) -> Float[Tensor, "row output latent"]:
         parts = self.inputs(x).split(CHUNK_ROWS)
-        features = (self.task_network.features(self.network.embed_inputs(part)) for part in parts)
+        features = (self.task_network.features(self.network.embed_rows(part)) for part in parts)
         return torch.cat([self.task_network.basis(part, self.decoder.weight) for part in features])
 
     @torch.no_grad()

@@ -43,10 +43,6 @@ class Clock:
             return cls(time_of_day, own)
         return cls(time_of_day, [Zone(None, [0.0], [float(pd.Series(offsets).mode()[0])])])
 
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Clock:
-        return cls(**{**saved, "zones": [Zone(**zone) for zone in saved["zones"]]})
-
     @property
     def zone(self) -> Zone | None:
         """The zone that all entities share."""

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from homm.files.dates import DAY
 from homm.files.zones import Zone
-from homm.networks import mlp
+from homm.nn.layers import mlp
 from homm.tables.schema import Variable
 
 MOST_KNOTS, ROWS_PER_KNOT, ROWS_PER_VALUE = 128, 100, 5

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import hashlib
 import time
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import asdict
+from typing import Any, cast
 
 import numpy as np
 
+from homm.data.digests import digest
 from homm.errors import InputError
 from homm.files.habits import DateOrder, Decimal
 from homm.files.reading import Source, read_table
+from homm.models.loading import load
 from homm.runs.folder import Location
 from homm.tables.basis import Basis
 from homm.tables.encoder import choose_features
+from homm.tables.fitted import FittedTable
 from homm.tables.library import Library
 from homm.tables.model import TableModel
 from homm.tables.names import Spelling
 from homm.tables.records import Records
-from homm.tables.saving import write_table_run
 from homm.tables.schema import Schema, check_roles
 from homm.tables.training import table_settings, train_basis
 from homm.tables.validation import calibrate, choose_held_out, run_trials, summarise
 from homm.training.loop import checked_seed
-from homm.training.workplace import running
+from homm.training.running import running
 
 MOST_TASKS, MOST_CONDITIONS = 200_000, 1000
 
@@ -60,7 +64,7 @@ def fit_table(
     )
     check_roles(entity, conditions, inputs, target)
     table_settings(0, settings)  # refuses wrong ones before the file is read
-    with running(out, overwrite, resume, device, tensorboard) as folder:
+    with running(out, overwrite, resume, device, tensorboard) as run:
         rows = read_table(table, [entity, *conditions, *inputs, target], encoding=encoding)
         schema = Schema.of(rows, entity, conditions, inputs, target, categorical, spelling)
         records, reasons = schema.encode(rows, spelling, measured=True)
@@ -76,14 +80,21 @@ def fit_table(
         fitted, classes = measured[~held_out], schema.target.categories is not None
         features = choose_features(schema.inputs, records.x)
         basis = Basis(features, schema.outputs, classes, table_settings(len(fitted), settings), seed)
+        data = digest(records.tensors()) + hashlib.sha256(repr(schema).encode()).hexdigest()
+        if out is not None and run.is_finished(
+            {"learner": "table", "seed": seed, "data": data, **asdict(basis.settings)}
+        ):
+            return cast(TableModel, load(out))
         curves = train_basis(basis, fitted, seed, progress)
         trials = run_trials(Library(basis, fitted, schema.shape), schema, measured[held_out], seed)
         seconds = round(time.perf_counter() - started, 1)
         results = summarise(trials, schema) | read_as | {"curves": curves, "seconds": seconds}
-        model = TableModel(schema, basis, records, seed, calibrate(trials, classes), results)
-        model.links = model.library.prepare()
-        if folder is not None:
-            write_table_run(model, folder)
+        whole = FittedTable(schema, basis, records, calibrate(trials, classes), results)
+        whole.links = whole.library.prepare()
+        model = TableModel(whole)
+        if run.folder is not None:
+            model.write(run.folder)
+            model.write_report(run.folder)
     return model
 
 

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from homm.api.arrays import CHUNK_ROWS
+from homm.data.padding import CHUNK_ROWS
 from homm.tables.beliefs import Belief
 from homm.tables.leftovers import carry
 from homm.tables.library import Library
@@ -43,7 +43,7 @@ def estimate(library: Library, schema: Schema, evidence: dict[int, Sheet], queri
             rows, asked = rows[~measured], asked[~measured]
         if len(rows):
             mean[rows], variance[rows], methods[rows] = _condition(library, schema, evidence, condition, asked)
-    return Estimates(mean.numpy(), (variance.sqrt() * library.basis.network.target_scale.scale[0]).numpy(), methods)
+    return Estimates(mean.numpy(), (variance.sqrt() * library.basis.network.scaling.targets.scale[0]).numpy(), methods)
 
 
 def _condition(
@@ -76,7 +76,7 @@ def _condition(
             ((design @ belief.covariance.float()[task[rows]]) * design).sum(dim=-1).mean(dim=-1).clamp(min=0)
         )
 
-    mean = library.basis.network.target_scale.undo(mean)
+    mean = library.basis.network.scaling.targets.undo(mean)
     if schema.target.low >= 0:  # a count stays a count, and classes have probabilities
         mean = mean.clamp(min=0)
     if schema.target.categories is not None:

@@ -49,7 +49,7 @@ class Link:
 
     @torch.no_grad()
     def candidates(self, z: Float[Tensor, "task latent"]) -> Float[Tensor, "candidate task latent"]:
-        return torch.stack([self.basis.network.transform(self.mapping, z), z + self.shift, z])
+        return torch.stack([self.basis.network.apply_mapping(self.mapping, z), z + self.shift, z])
 
     def errors_of(self, entities: Codes, context: int = 0) -> tuple[Errors, Bool[Tensor, " entity"]]:
         """The candidates' errors on the given entities, and which of them this link has."""

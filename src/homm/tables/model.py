@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from homm.errors import InputError
 from homm.files.frames import as_frame
 from homm.files.habits import DateOrder, Decimal
 from homm.files.reading import Source, Table, read_table
-from homm.runs.folder import Location
+from homm.models.model import Model
+from homm.models.spec import Spec
+from homm.runs.contents import Contents, Record
+from homm.runs.folder import LINKS, RECORDS, REPORT, RESULTS, WEIGHTS, write_json
+from homm.runs.serialiser import load_weights, reading
 from homm.tables.basis import Basis
+from homm.tables.encoder import Feature
+from homm.tables.fitted import FittedTable
 from homm.tables.holes import holes
 from homm.tables.inference import UNANSWERED, Estimates, estimate
-from homm.tables.library import Library
 from homm.tables.names import Names, Spelling
 from homm.tables.records import Records
 from homm.tables.schema import Schema
@@ -26,26 +32,22 @@ from homm.tables.schema import Schema
 PREDICTION, METHOD = "prediction", "prediction_method"
 
 
-@dataclass(eq=False, repr=False)
-class TableModel:
-    """Predicts a table's unmeasured cells. Get one from `homm.fit_table` or `homm.load`."""
+class TableModel(Model):
+    """Predicts a table's unmeasured cells. Get one from `homm.fit_table` or `homm.load`.
 
-    schema: Schema
-    basis: Basis
-    records: Records
-    seed: int
-    calibration: float
-    results: dict[str, Any]
-    links: dict[str, Tensor] = field(default_factory=dict)
+    Its run folder holds a copy of the table's rows.
+    """
+
+    def __init__(self, fitted: FittedTable, fingerprint: str = "") -> None:
+        results = fitted.results
+        record = Record(results["curves"], results["seconds"])
+        super().__init__(fitted.basis.network, record, fingerprint=fingerprint, private=True)
+        self.fitted, self.schema, self.records, self.results = fitted, fitted.schema, fitted.records, results
 
     @property
     def validation(self) -> pd.DataFrame:
         """The mean squared error on held-out entities, for each pair of conditions tried and each method."""
         return pd.DataFrame(self.results["validation"]).T
-
-    @cached_property
-    def library(self) -> Library:
-        return Library(self.basis, self.records.measured(), self.schema.shape, self.links)
 
     def predict(
         self,
@@ -64,9 +66,9 @@ class TableModel:
         """
         spelling, schema, known = Spelling(decimal, dates), self.schema, self.records[:0]
         given = as_frame(queries)
-        tables = [table := self._read(queries if given is None else given, schema.query_columns, encoding)]
+        tables = [table := self._read_table(queries if given is None else given, schema.query_columns, encoding)]
         if examples is not None:
-            tables.append(self._read(examples, [*schema.query_columns, schema.target.column], encoding))
+            tables.append(self._read_table(examples, [*schema.query_columns, schema.target.column], encoding))
             schema, known = self._examples(tables[-1], spelling)
         asked, reasons = schema.encode(table, spelling, measured=False)
         answers = self._answers(schema, known, asked, reasons)
@@ -84,15 +86,35 @@ class TableModel:
         answers = self._answers(self.schema, self.records[:0], asked, np.full(len(asked), "", dtype=object))
         return pd.concat([self.schema.decode(asked), answers], axis=1)
 
-    def save(self, out: Location, overwrite: bool = False) -> None:
-        """Write a run folder, which holds a copy of the table's rows."""
-        from homm.tables.saving import save_table
+    def contents(self) -> Contents:
+        fitted, contents = self.fitted, super().contents()
+        table = {"table": fitted.schema, "features": fitted.basis.features, "calibration": fitted.calibration}
+        files = contents.files | {RECORDS: fitted.records.tensors(), LINKS: fitted.links}
+        description = contents.description | msgspec.to_builtins(table, enc_hook=lambda number: number.item())
+        return Contents(description, files, {"results": json.dumps(self.results)})
 
-        save_table(self, out, overwrite)
+    def write_report(self, folder: Path) -> None:
+        # Plotting takes half a second to import, and loading a model does not need it.
+        from homm.tables.report import write_report
 
-    def _read(self, source: Source, columns: list[str], encoding: str | None) -> Table:
-        # A run that records no encoding knew no code page but Windows-1252.
-        table = read_table(source, columns, encoding=encoding, code_page=self.results.get("encoding", "cp1252"))
+        write_json(folder / RESULTS, self.results)
+        write_report(self.fitted, folder / REPORT)
+
+    @classmethod
+    def restore(cls, folder: Path, spec: Spec, contents: Contents, *modules: Any) -> Self:
+        saved, files = contents.description, contents.files
+        with reading(folder):
+            schema, features = msgspec.convert([saved["table"], saved["features"]], tuple[Schema, list[Feature]])
+            basis = Basis(features, schema.outputs, schema.target.categories is not None, spec.settings, spec.seed)
+            records = Records(**{name: column.numpy() for name, column in files[RECORDS].items()})
+            results = json.loads(contents.notes["results"])
+        load_weights(basis.network, files[WEIGHTS], contents.migrated, folder)
+        return cls(
+            FittedTable(schema, basis, records, saved["calibration"], results, files[LINKS]), contents.fingerprint
+        )
+
+    def _read_table(self, source: Source, columns: list[str], encoding: str | None) -> Table:
+        table = read_table(source, columns, encoding=encoding, code_page=self.results["encoding"])
         return replace(table, habits=self.schema.habits)
 
     def _examples(self, table: Table, spelling: Spelling) -> tuple[Schema, Records]:
@@ -111,11 +133,11 @@ class TableModel:
 
     def _answers(self, schema: Schema, examples: Records, asked: Records, reasons: np.ndarray) -> pd.DataFrame:
         usable = reasons == ""
-        evidence = self.library.sheets
+        evidence = self.fitted.library.sheets
         if len(examples):
             known = self.records.measured() + examples
-            evidence = self.library.evidence(known[np.isin(known.entity, asked.entity[usable])].sorted())
-        answers = self._columns(estimate(self.library, schema, evidence, asked[usable]))
+            evidence = self.fitted.library.evidence(known[np.isin(known.entity, asked.entity[usable])].sorted())
+        answers = self._columns(estimate(self.fitted.library, schema, evidence, asked[usable]))
         answers = answers.set_axis(np.flatnonzero(usable)).reindex(range(len(asked)))
         answers[METHOD] = np.where(usable, answers[METHOD], UNANSWERED + reasons)
         return answers
@@ -123,12 +145,12 @@ class TableModel:
     def _columns(self, estimates: Estimates) -> pd.DataFrame:
         target, mean = self.schema.target, estimates.mean
         if target.categories is None:
-            value, reach = mean[:, 0], self.calibration * estimates.deviation
+            value, reach = mean[:, 0], self.fitted.calibration * estimates.deviation
             low = np.maximum(value - reach, np.minimum(value, 0)) if target.low >= 0 else value - reach
             columns = {PREDICTION: value, "prediction_low": low, "prediction_high": value + reach}
         else:
             best = mean.max(axis=1)
-            likely = (mean >= self.calibration) | (mean == best[:, None])
+            likely = (mean >= self.fitted.calibration) | (mean == best[:, None])
             sets, which = np.unique(likely, axis=0, return_inverse=True)
             names = np.array(target.categories.names, dtype=object)
             columns = {

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from jaxtyping import Float, Int, UInt64
+from torch import Tensor
 
 Codes = Int[np.ndarray, " row"]
 
@@ -32,6 +34,9 @@ class Records:
 
     def columns(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: torch.tensor(np.ascontiguousarray(column)) for name, column in self.columns().items()}
 
     def measured(self) -> Records:
         return self[~np.isnan(self.y)]

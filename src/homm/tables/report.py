@@ -10,13 +10,13 @@ import torch
 from homm.files.text import encoding_note
 from homm.report.page import Section, number, write_page
 from homm.report.plots import dots, learning_curves, panels, plain, png
-from homm.tables.model import TableModel
+from homm.tables.fitted import FittedTable
 from homm.tables.validation import ALL, MEAN_ROW, ONE
 
 LABELLED_ENTITIES = 25
 
 
-def write_report(model: TableModel, path: Path) -> None:
+def write_report(model: FittedTable, path: Path) -> None:
     schema = model.schema
     introduction = (
         f"{len(model.records.measured()):,} measured rows of {len(schema.entities):,} entities "
@@ -37,7 +37,7 @@ def write_report(model: TableModel, path: Path) -> None:
     write_page(path, f"Predicting {schema.target.column}", introduction, sections)
 
 
-def read_as(model: TableModel) -> str:
+def read_as(model: FittedTable) -> str:
     """What each column was taken for, and the file's encoding if it was not Unicode."""
     kinds = [
         f"{own.column} ({own.kind}{f', {own.span}' if own.categories is None else ''})"
@@ -47,7 +47,7 @@ def read_as(model: TableModel) -> str:
     return f"Read as: {', '.join(kinds)}." + (f" {encoding_note('The file', encoding)}" if encoding else "")
 
 
-def validation_section(model: TableModel, figure: bool = False) -> Section:
+def validation_section(model: FittedTable, figure: bool = False) -> Section:
     errors = model.results["validation"]
     if not errors:
         text = "Too few entities link the conditions to hold any out, so the answers and intervals are unchecked."
@@ -70,7 +70,7 @@ def validation_section(model: TableModel, figure: bool = False) -> Section:
     return Section("Validation on held-out entities", text, [["", *methods], *rows], picture, headline=True)
 
 
-def _curves(model: TableModel) -> str:
+def _curves(model: FittedTable) -> str:
     schema, curves = model.schema, model.results["held_out_curves"]
     first, classes = schema.inputs[0], schema.target.categories is not None
     figure, axes = panels(len(curves), 3, (3.4, 2.7))
@@ -101,7 +101,7 @@ def _curves(model: TableModel) -> str:
     return png(figure)
 
 
-def _entity_map(model: TableModel) -> str:
+def _entity_map(model: FittedTable) -> str:
     names = model.schema.entities.names
     sums, counts = torch.zeros(len(names), model.basis.settings.latent), torch.zeros(len(names), 1)
     for sheet in model.library.sheets.values():

@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from homm.errors import InputError
 from homm.files.cells import fold
-from homm.files.dates import DAY, date_habits, share_of_dates, years_of
+from homm.files.dates import date_habits, share_of_dates
 from homm.files.habits import Habits
 from homm.files.numbers import is_missing, number_habits, numbers, share_of_numbers, unit
 from homm.files.reading import Table
@@ -59,13 +59,6 @@ class Variable:
             return cls(column, "category", names)
         values = variable.read(table, spelling, entities, target)
         return replace(variable, low=float(np.nanmin(values)), high=float(np.nanmax(values)))
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Variable:
-        clock = Clock.from_json(saved["clock"]) if saved.get("clock") else None
-        if clock is None and saved["kind"] == "date":
-            clock = Clock(time_of_day=saved["low"] >= 0 and saved["high"] < DAY, takes_zones=True)
-        return cls(**{**saved, "categories": saved["categories"] and Names(**saved["categories"]), "clock": clock})
 
     @property
     def span(self) -> str:
@@ -140,18 +133,6 @@ class Schema:
         ]
         habits = {column: _habits(table, column, spelling) for column in (*conditions, *inputs, target)}
         return cls(names[0], names[1:], variables[:-1], variables[-1], habits)
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Schema:
-        levels, inputs = [Names(**own) for own in saved["levels"]], list(map(Variable.from_json, saved["inputs"]))
-        habits = {column: Habits(**own) for column, own in saved.get("habits", {}).items()}
-        if "habits" not in saved:
-            # Such a run took two-digit years to be in 1970 to 2069.
-            habits = {own["column"]: Habits(years=(1970, 2069)) for own in (*saved["levels"], *saved["inputs"])}
-            for own in inputs:
-                if own.clock and np.ptp(years := years_of(own.low, own.high)) < 100:
-                    habits[own.column] = Habits(years=years)
-        return cls(Names(**saved["entities"]), levels, inputs, Variable.from_json(saved["target"]), habits)
 
     @property
     def query_columns(self) -> list[str]:

@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Bool, Float, Int, UInt64
 from torch import Tensor
 
-from homm.api.arrays import chunks
+from homm.data.padding import chunks, pad
 from homm.tables.basis import Basis
 from homm.tables.beliefs import Belief, Expectation, Matrices, estimate, trace
 from homm.tables.records import Codes, Records, row_keys
@@ -45,7 +45,7 @@ class Sheet:
         )
         self.counts = torch.from_numpy(counts)
         self._targets = basis.targets(self.records.y)
-        y = basis.network.target_scale(self._targets).double()
+        y = basis.network.scaling.targets(self._targets).double()
         design = basis.design(self.records.x)
         self.gram, self.moments, squares = _sums(design, y, starts)
         general = basis.network.basic.prior
@@ -105,8 +105,11 @@ def _sums(
     design: Float[Tensor, "row output latent"], y: Float[Tensor, "row output"], starts: Codes
 ) -> tuple[Matrices, Float[Tensor, "task latent"], Float[Tensor, " task"]]:
     """All that the embeddings depend on: each task's products of design and target."""
-    joined = torch.cat([design, y.unsqueeze(-1).float()], dim=-1).flatten(0, 1).numpy()
+    joined = torch.cat([design, y.unsqueeze(-1).float()], dim=-1).flatten(0, 1)
     products = torch.empty(len(starts), joined.shape[1], joined.shape[1], dtype=torch.float64)
-    for positions, padded, _ in chunks(np.split(joined, starts[1:] * y.shape[1]), torch.device("cpu")):
+    lengths = np.diff(starts, append=len(y)) * y.shape[1]
+    rows = joined.split(lengths.tolist())
+    for positions in chunks(lengths):
+        padded = pad(torch.cat([rows[position] for position in positions]), lengths[positions])[0].double()
         products[positions] = padded.mT @ padded
     return products[:, :-1, :-1], products[:, :-1, -1], products[:, -1, -1]

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from jaxtyping import Int
 
-from homm.episodes import Episodes, MappingEpisodes, MetaBatch, Rows
+from homm.data.digests import digest
+from homm.data.episodes import Episodes, MappingEpisodes, MetaBatch, Rows
+from homm.data.pairs import PairArray, example_count, split_pairs
 from homm.errors import InputError
-from homm.learners.homm.learner import HommLearner, Workload
-from homm.learners.homm.settings import Settings
-from homm.runs.saved import Curves
-from homm.runs.tensors import digest
+from homm.learners.homm.objective import HommObjective, Workload
+from homm.learners.homm.settings import HommSettings
+from homm.runs.contents import Curves
 from homm.tables.basis import Basis
 from homm.tables.records import Records, row_keys
+from homm.training.devices import default_device
 from homm.training.loop import fit
-from homm.training.relations import PairArray, example_count, split_pairs
-from homm.training.workplace import default_device
 
 EXAMPLE_ROWS, LIBRARY_ROWS, LIBRARY_ENTITIES, LIBRARY_CONDITIONS = 96, 128, 256, 6
 _IN_STEPS = "its training is counted in steps, on the one_cycle schedule"
@@ -33,16 +33,19 @@ FIXED_SETTINGS = {
     "activation input_activation": "its inputs have an encoder of their own",
     "language language_width language_layers": "it has no language",
     "questions question_weight questions_every": "it has no questions about tasks",
+    "width depth standardise normalise": "its inputs have an encoder of their own",
+    "ways shots inputs_per_step jitter backbone_share": "it is not trained on episodes of classes",
+    "backbone_steps backbone_ways backbone_shots backbone_learning_rate backbone_decay": "it has no backbone's stage",
     "derived behaviour_weight enough_relations input_sets most_examples": "its episodes are cut from its own rows",
 }
 """The settings that a table cannot change, and why."""
 
 
-def table_settings(rows: int, overrides: dict[str, Any]) -> Settings:
-    settings = Settings(
+def table_settings(rows: int, overrides: dict[str, Any]) -> HommSettings:
+    settings = HommSettings(
         kernel_features=512,
         products=8,
-        tests=8,
+        gates=8,
         product_spread=0.03,
         input_width=128,
         behaviour_weight=0.0,
@@ -51,7 +54,7 @@ def table_settings(rows: int, overrides: dict[str, Any]) -> Settings:
         steps=int(np.clip(rows // 20, 300, 1000)),
         mappings_per_step=2,
         example_pairs=LIBRARY_ENTITIES,
-        probe_pairs=64,
+        query_pairs=64,
         refresh_every=40,
     )
     for names, cause in FIXED_SETTINGS.items():
@@ -70,11 +73,11 @@ def table_settings(rows: int, overrides: dict[str, Any]) -> Settings:
 
 
 def train_basis(basis: Basis, records: Records, seed: int, progress: bool) -> Curves:
-    scale = basis.network.target_scale
+    scale = basis.network.scaling.targets
     scale.measure(basis.targets(records.y))
     scale.scale[:] = scale.scale.square().mean().sqrt()  # one unit for all classes
-    learner = HommLearner(basis.network, basis.settings, Workload(tasks=0, pairs=basis.settings.enough_relations))
-    about = digest({name: torch.from_numpy(np.array(column)) for name, column in records.columns().items()})
+    learner = HommObjective(basis.network, Workload(tasks=0, pairs=basis.settings.enough_relations))
+    about = digest(records.tensors())
     curves = fit(learner.to(default_device()), TableBatches(basis, records, seed), seed, progress, about).curves
     basis.network.cpu()
     return curves
@@ -97,9 +100,9 @@ class TableBatches:
         settings = self.settings
         tasks = rng.integers(len(self.starts), size=settings.tasks_per_step)
         counts, first = self.counts[tasks], rng.integers(2**31, size=len(tasks))
-        probes = np.clip(counts // 4, 1, settings.probes)
-        shown = np.minimum(counts - probes, example_count(EXAMPLE_ROWS, settings.few_shot_share, rng))
-        basic = Episodes(self._window(tasks, first + probes, shown), self._window(tasks, first, probes))
+        queries = np.clip(counts // 4, 1, settings.queries)
+        shown = np.minimum(counts - queries, example_count(EXAMPLE_ROWS, settings.few_shot_share, rng))
+        basic = Episodes(self._window(tasks, first + queries, shown), self._window(tasks, first, queries))
 
         library, mappings = self._sample(step // settings.refresh_every)
         rows, episodes = None, None
@@ -107,8 +110,8 @@ class TableBatches:
             rows = self._window(library, np.zeros_like(library), np.minimum(self.counts[library], LIBRARY_ROWS))
         if mappings:
             chosen = [mappings[index] for index in rng.integers(len(mappings), size=settings.mappings_per_step)]
-            episodes = MappingEpisodes(*split_pairs(chosen, settings.example_pairs, settings.probe_pairs, rng), None)
-        return MetaBatch(basic=basic, library=rows, mappings=episodes)
+            episodes = MappingEpisodes(*split_pairs(chosen, settings.example_pairs, settings.query_pairs, rng), None)
+        return MetaBatch(basic=basic, tasks=rows, mappings=episodes)
 
     def _window(
         self, tasks: Int[np.ndarray, " task"], first: Int[np.ndarray, " task"], counts: Int[np.ndarray, " task"]

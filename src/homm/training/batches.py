@@ -1,16 +1,14 @@
-"""Draws HoMM's training batches from a domain's curriculum, and from nothing else."""
+"""Draws HoMM's training batches from a source of tasks."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import torch
 from jaxtyping import Int
 
-from homm.domains.base import Domain
-from homm.episodes import (
+from homm.data.episodes import (
     DescribedTasks,
     Episodes,
     Kind,
@@ -20,13 +18,24 @@ from homm.episodes import (
     QuestionEpisodes,
     Rows,
 )
-from homm.language import Grammar
-from homm.learners.homm.learner import Workload
-from homm.learners.homm.settings import Settings
-from homm.training.relations import derive, example_count, pad_pairs, split_pairs
+from homm.data.language import Grammar
+from homm.data.pairs import PairArray, derive, example_count, pad_pairs, split_pairs
+from homm.data.sources import TaskGrid, TaskSource
+from homm.learners.homm.objective import Workload
+from homm.learners.homm.settings import HommSettings
 
 Positions = Int[np.ndarray, " task"]
 QUESTION_TASKS = 256
+
+
+def trained_phrases(source: TaskSource, settings: HommSettings) -> dict[Kind, list[str]]:
+    questions = list(source.answers) if settings.questions else []
+    phrases: dict[Kind, list[str]] = {
+        "mapping": list(source.pairs),
+        "question": questions,
+        "task": list(source.descriptions),
+    }
+    return phrases if settings.language else {}
 
 
 class Batches:
@@ -34,91 +43,102 @@ class Batches:
 
     steps_per_epoch = 1
 
-    def __init__(self, domain: Domain, settings: Settings, seed: int) -> None:
-        self.domain, self.settings, self.seed = domain, settings, seed
-        curriculum = domain.curriculum()
-        self.tasks = np.asarray(curriculum.tasks)
-        self.names = list(curriculum.mappings)
-        self.mappings = [np.asarray(pairs) for pairs in curriculum.mappings.values()]
-        self.derived = derive(
-            self.mappings if settings.derived else [],
-            lambda pairs: domain.allows_derived(self.tasks[pairs[:, 0]], self.tasks[pairs[:, 1]]),
-            np.random.default_rng(seed),
-        )
-        questions = curriculum.questions if settings.questions else {}
-        self.questions = list(questions)
-        self.answers = torch.from_numpy(np.array([ask(self.tasks) for ask in questions.values()], dtype=bool))
-        self.descriptions = list(curriculum.descriptions) if settings.language else []
-        self.grammar = Grammar(
-            {"mapping": self.names, "question": self.questions, "task": self.descriptions} if settings.language else {}
-        )
+    def __init__(self, source: TaskSource, settings: HommSettings, grammar: Grammar, seed: int) -> None:
+        self.source, self.settings, self.seed = source, settings, seed
+        self.mappings = list(source.pairs.values())
+        given = self.mappings if settings.derived else []
+        self.derived = derive(given, source.allows_derived, np.random.default_rng(seed))
+        self.questions = list(source.answers) if settings.questions else []
+        self.answers = torch.from_numpy(np.array([source.answers[name] for name in self.questions], dtype=bool))
         # Only a recurrent L learns step by step.
-        stepwise = self.grammar.phrases if settings.language_layers else {}
-        self._phrases = {kind: self.grammar.encode(kind, texts) for kind, texts in stepwise.items() if texts}
+        stepwise = grammar.phrases if settings.language_layers else {}
+        self._phrases = {kind: grammar.encode(kind, texts) for kind, texts in stepwise.items() if texts}
 
     def __call__(self, step: int, rng: np.random.Generator) -> MetaBatch:
         settings = self.settings
-        related = bool(self.mappings or self.questions)
+        tasks, related = np.arange(len(self.source)), bool(self.mappings or self.questions)
         asked = len(self.questions) if step % settings.questions_every == 0 else 0
         return MetaBatch(
             basic=self.basic(rng),
-            library=self.library(rng) if related and step % settings.refresh_every == 0 else None,
-            mappings=self.mapping_episodes(rng) if self.mappings else None,
+            tasks=self.to_embed(tasks, rng) if related and step % settings.refresh_every == 0 else None,
+            mappings=self.mapping_episodes(*self.choose_mappings(rng), tasks, rng) if self.mappings else None,
             questions=self.question_episodes(np.arange(asked), rng),
-            described=self.described(rng.integers(len(self.tasks), size=settings.tasks_per_step), rng),
+            described=self.described(rng.integers(len(self.source), size=settings.tasks_per_step), rng),
         )
 
     def workload(self) -> Workload:
-        return Workload(len(self.tasks), sum(map(len, self.mappings)), self.steps_per_epoch)
+        return Workload(len(self.source), sum(map(len, self.mappings)), self.steps_per_epoch)
 
-    def everything(self, rng: np.random.Generator) -> MetaBatch:
+    def everything(self) -> MetaBatch:
         """Every task, with all the pairs of every named mapping and all the answers to every question."""
-        positions = np.arange(len(self.tasks))
-        pairs = pad_pairs(self.mappings) if self.mappings else None
+        rng, positions, mappings = np.random.default_rng([self.seed, 0, 3]), np.arange(len(self.source)), self.mappings
+        if not self.source.simulated:  # recorded rows are each embedded anew, so a sample of the pairs has to do
+            positions, mappings = self.sampled_pairs(mappings, 4 * self.settings.example_pairs, rng)
+        pairs = pad_pairs(mappings) if mappings else None
+        questions = QuestionEpisodes(torch.from_numpy(positions), self.answers, len(positions))
         return MetaBatch(
-            library=self.rows(positions, 4 * self.domain.examples, 8 * self.settings.input_sets, rng),
+            tasks=self.rows(positions, 4 * self.source.examples, 8 * self.settings.input_sets, rng),
             mappings=None if pairs is None else MappingEpisodes(pairs, pairs, None),
-            questions=QuestionEpisodes(torch.from_numpy(positions), self.answers, len(positions))
-            if self.questions
-            else None,
+            questions=questions if self.questions else None,
         )
 
+    def grouped(self, positions: Positions, groups: int) -> TaskGrid:
+        """A simulator's tasks in groups that share inputs, with repeats to fill the last. Recorded ones stand alone."""
+        groups = min(groups, len(positions)) if self.source.simulated else len(positions)
+        return np.resize(positions, (groups, math.ceil(len(positions) / groups)))
+
     def rows(self, positions: Positions, count: int, groups: int, rng: np.random.Generator) -> Rows:
-        """Rows of the given tasks, in groups that share inputs. Repeats fill up the last group."""
-        groups = min(groups, len(positions))
-        grouped = np.resize(positions, (groups, math.ceil(len(positions) / groups)))
-        return self.domain.sample(self.tasks[grouped], count, rng)
+        return self.source.rows(self.grouped(positions, groups), count, rng)
 
     def basic(self, rng: np.random.Generator) -> Episodes:
         settings = self.settings
-        positions = rng.integers(len(self.tasks), size=settings.tasks_per_step)
+        positions = rng.integers(len(self.source), size=settings.tasks_per_step)
         few = rng.random() < settings.few_shot_share
-        usual, most = self.domain.examples, settings.most_examples * self.domain.examples
+        usual, most = self.source.examples, settings.most_examples * self.source.examples
         count = example_count(most, 1.0, rng) if few else int(usual * settings.most_examples ** rng.random())
-        return Episodes(*(self.rows(positions, n, settings.input_sets, rng) for n in (count, settings.probes)))
+        return self.source.episodes(self.grouped(positions, settings.input_sets), count, settings.queries, rng)
 
-    def library(self, rng: np.random.Generator) -> Rows:
-        count = int(self.domain.examples * rng.uniform(0.5, 1) * self.settings.most_examples)
-        return self.rows(np.arange(len(self.tasks)), count, self.settings.input_sets, rng)
+    def to_embed(self, positions: Positions, rng: np.random.Generator) -> Rows:
+        """Examples of the tasks that mappings and questions are about."""
+        count = int(self.source.examples * rng.uniform(0.5, 1) * self.settings.most_examples)
+        return self.rows(positions, max(1, count), self.settings.input_sets, rng)
 
-    def mapping_episodes(self, rng: np.random.Generator) -> MappingEpisodes:
-        settings = self.settings
-        derived = min(settings.mappings_per_step // 2, len(self.derived))
-        named = rng.permutation(len(self.mappings))[: settings.mappings_per_step - derived]
+    def choose_mappings(self, rng: np.random.Generator) -> tuple[Positions, list[PairArray]]:
+        """Some named mappings' positions, and the pairs of those and then of some derived ones."""
+        derived = min(self.settings.mappings_per_step // 2, len(self.derived))
+        named = rng.permutation(len(self.mappings))[: self.settings.mappings_per_step - derived]
         chosen = [self.mappings[index] for index in named]
-        chosen += [self.derived[index] for index in rng.permutation(len(self.derived))[:derived]]
+        return named, chosen + [self.derived[index] for index in rng.permutation(len(self.derived))[:derived]]
+
+    def sampled_pairs(
+        self, mappings: list[PairArray], most: int, rng: np.random.Generator
+    ) -> tuple[Positions, list[PairArray]]:
+        """The tasks in some random pairs of each mapping, and those pairs as positions among them."""
+        sampled = [rng.permutation(pairs)[:most] for pairs in mappings]
+        tasks = np.unique(np.concatenate(sampled))
+        return tasks, [np.searchsorted(tasks, pairs) for pairs in sampled]
+
+    def mapping_episodes(
+        self, named: Positions, mappings: list[PairArray], tasks: Positions, rng: np.random.Generator
+    ) -> MappingEpisodes:
+        """The pairs are positions among `tasks`."""
+        settings, rows = self.settings, None
         count = example_count(settings.example_pairs, settings.few_shot_share, rng)
-        examples, probes = split_pairs(chosen, count, settings.probe_pairs, rng)
-        rows = None
+        examples, queries = split_pairs(mappings, count, settings.query_pairs, rng)
         if settings.behaviour_weight:
-            rows = self.rows(probes.targets.flatten().numpy(), settings.probes, 1, rng)
-            rows = replace(rows, y=rows.y[0].unflatten(0, probes.targets.shape))
-        return MappingEpisodes(examples, probes, rows, self.phrases("mapping", named))
+            drawn = self.rows(tasks[queries.targets.flatten().numpy()], settings.queries, 1, rng)
+            # An axis of size 1 holds the inputs that all the tasks share.
+            rows = drawn.each(
+                lambda part: (
+                    part if part.shape[:2] == (1, 1) else part.flatten(0, 1).unflatten(0, queries.targets.shape)
+                )
+            )
+        return MappingEpisodes(examples, queries, rows, self.phrases("mapping", named))
 
     def question_episodes(self, questions: Positions, rng: np.random.Generator) -> QuestionEpisodes | None:
         if not len(questions):
             return None
-        tasks = torch.from_numpy(rng.permutation(len(self.tasks))[:QUESTION_TASKS])
+        tasks = torch.from_numpy(rng.permutation(len(self.source))[:QUESTION_TASKS])
         shown = example_count(len(tasks) * 3 // 4, self.settings.few_shot_share, rng)
         return QuestionEpisodes(tasks, self.answers[questions][:, tasks], shown, self.phrases("question", questions))
 
@@ -126,7 +146,25 @@ class Batches:
         phrases = self.phrases("task", positions)
         if phrases is None:
             return None
-        return DescribedTasks(phrases, self.rows(positions, self.settings.probes, 1, rng))
+        return DescribedTasks(phrases, self.rows(positions, self.settings.queries, 1, rng))
 
     def phrases(self, kind: Kind, positions: Positions) -> Phrases | None:
         return self._phrases[kind][positions] if kind in self._phrases else None
+
+
+class RecordedBatches(Batches):
+    """Embeds only the tasks of the pairs in use, so that a step costs the same however many tasks there are.
+
+    Those pairs are chosen anew every `refresh_every` steps.
+    """
+
+    def __call__(self, step: int, rng: np.random.Generator) -> MetaBatch:
+        settings, basic = self.settings, self.basic(rng)
+        if not self.mappings:
+            return MetaBatch(basic)
+        period, place = divmod(step, settings.refresh_every)
+        period_rng = np.random.default_rng([self.seed, period, 1])
+        named, mappings = self.choose_mappings(period_rng)
+        tasks, mappings = self.sampled_pairs(mappings, settings.example_pairs + settings.query_pairs, period_rng)
+        rows = None if place else self.to_embed(tasks, rng)
+        return MetaBatch(basic, rows, self.mapping_episodes(named, mappings, tasks, rng))

@@ -10,17 +10,21 @@ from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from homm import processes
-from homm.episodes import Tensors
+from homm.data.digests import digest
+from homm.data.episodes import Tensors
 from homm.errors import RunError
 from homm.learners.base import Learner, Stage
+from homm.runs.contents import Curves
 from homm.runs.folder import CHECKPOINT, new_file
-from homm.runs.saved import Curves
-from homm.runs.tensors import digest, read_tensors, write_tensors
-from homm.training.workplace import Workplace
+from homm.runs.migrations import migrations_from
+from homm.runs.serialiser import load_weights
+from homm.runs.tensors import read_tensors, write_tensors
+from homm.training.context import RunContext
 
 SECONDS_APART = 30.0
 
@@ -54,29 +58,17 @@ class Checkpoint:
 
     def __init__(
         self,
-        place: Workplace,
+        context: RunContext,
         name: str,
         learner: Learner[Any],
         stages: list[Stage],
-        inputs: Callable[[], tuple[int, str, Tensors]],
+        identify: Callable[[], dict[str, Any]],
     ) -> None:
-        """`inputs` gives the seed, a digest of the data, and a batch."""
-        self.path = place.checkpoints and place.checkpoints / f"{CHECKPOINT}{name}.safetensors"
+        self.path = context.checkpoints and context.checkpoints / f"{CHECKPOINT}{name}.safetensors"
         self.learner = learner
         self.optimisers = list(dict.fromkeys(update.optimiser for stage in stages for update in stage.updates))
         self.apart, self.saved_at = float(os.environ.get("HOMM_CHECKPOINT_SECONDS", SECONDS_APART)), time.monotonic()
-        if self.path is not None:
-            seed, data, batch = inputs()
-            shown: list[Tensor] = []
-            batch.each(lambda tensor: shown.append(tensor) or tensor)  # type: ignore[func-returns-value]
-            # Rounded sums, since another processor may draw a batch that differs in its last bits.
-            sums = [f"{tensor.double().abs().sum():.3g}" for tensor in shown]
-            self.identity = {
-                "learner": type(learner).__name__,
-                "seed": seed,
-                **asdict(learner.settings),
-                "data": data + " ".join(sums),
-            }
+        self.identity = {} if self.path is None else identify()
 
     def is_due(self) -> bool:
         return time.monotonic() - self.saved_at >= self.apart
@@ -95,39 +87,61 @@ class Checkpoint:
     def restore(self, log: Log) -> None:
         if self.path is None or not (saved := processes.from_first(self._read() if processes.rank() == 0 else None)):
             return
-        tensors, logged = saved
+        tensors, logged, migrated = saved
         weights = {name.removeprefix("weights/"): part for name, part in tensors.items() if name.startswith("weights/")}
         for name, buffer in list(self.learner.named_buffers()):
             if name in weights and not buffer.numel():  # one that training fills
                 owner, _, attribute = name.rpartition(".")
                 setattr(self.learner.get_submodule(owner), attribute, buffer.new_empty(weights[name].shape))
-        try:
-            self.learner.load_state_dict(weights)
-        except RuntimeError:
-            raise RunError(f"{self.path} belongs to another model. Resume with the command that began it.") from None
+        load_weights(self.learner, weights, migrated, self.path)
+        added = {parameter for name, parameter in self.learner.named_parameters() if name not in weights}
         for number, optimiser in enumerate(self.optimisers):
             parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+            # An earlier format numbered only the parameters that it had.
+            positions = [position for position, parameter in enumerate(parameters) if parameter not in added]
             state: dict[int, dict[str, Tensor]] = {}
             for key in filter(lambda key: key.startswith(f"{number}/"), tensors):
                 _, index, name = key.split("/")
-                own, part = parameters[int(index)], tensors[key]
+                position, part = positions[int(index)], tensors[key]
                 # A fused optimiser needs its state laid out in memory as the parameter is.
-                state.setdefault(int(index), {})[name] = torch.empty_like(own).copy_(part) if part.ndim else part
+                laid_out = torch.empty_like(parameters[position]).copy_(part) if part.ndim else part
+                state.setdefault(position, {})[name] = laid_out
             optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-        vars(log).update(logged, curves={name: list(map(tuple, own)) for name, own in logged["curves"].items()})
+        curves = {name: list(map(tuple, points)) for name, points in logged["curves"].items()}
+        vars(log).update(logged, curves=curves)
 
-    def _read(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+    def _read(self) -> tuple[dict[str, Tensor], dict[str, Any], bool] | None:
+        """The tensors, the log, and whether they were migrated."""
         if self.path is None or not self.path.exists():
             return None
-        tensors, about = read_tensors(self.path)
-        if about.get("digest") != digest(tensors):
+        file = read_tensors(self.path)
+        if file.metadata.get("digest") != digest(file.tensors):
             raise RunError(f"{self.path} is damaged. Start again with --overwrite.")
-        began = json.loads(about["identity"])
-        if changed := [name for name, value in self.identity.items() if began.get(name) != value]:
-            name = changed[0]
-            cause = "other data" if name == "data" else f"{name}={began.get(name)}, not {self.identity[name]}"
+        for migration in (migrations := migrations_from(file.version)):
+            file = migration.checkpoint(file)
+        if cause := difference(json.loads(file.metadata["identity"]), self.identity):
             raise RunError(
                 f"The run in {self.path.parent.parent} began with {cause}. "
                 "Resume it with the command that began it, or start again with --overwrite."
             )
-        return tensors, json.loads(about["log"])
+        return file.tensors, json.loads(file.metadata["log"]), bool(migrations)
+
+
+def identity(
+    learner: Learner[Any], batches: Callable[[int, np.random.Generator], Tensors], seed: int, data: str
+) -> dict[str, Any]:
+    """What tells one training from another. A simulator has no digest of its rows, so a batch stands for them."""
+    drawn: list[Tensor] = []
+    if any(stage.steps for stage in learner.stages()):
+        batches(0, np.random.default_rng(seed)).each(lambda tensor: drawn.append(tensor) or tensor)  # type: ignore[func-returns-value]
+    # Rounded sums, since another processor may draw a batch that differs in its last bits.
+    sums = " ".join(f"{tensor.double().abs().sum():.3g}" for tensor in drawn)
+    return {"learner": type(learner).__name__, "seed": seed, **asdict(learner.settings), "data": data + sums}
+
+
+def difference(saved: dict[str, Any], now: dict[str, Any]) -> str | None:
+    """The first way in which a saved identity differs. A setting that it lacks is newer than it, and does not count."""
+    for name, value in now.items():
+        if saved.get(name, value) != value:
+            return f"other {name}" if name in ("data", "images", "start") else f"{name}={saved[name]}, not {value}"
+    return None

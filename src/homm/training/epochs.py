@@ -7,11 +7,12 @@ import math
 import numpy as np
 import torch
 
-from homm.domains.base import Domain
-from homm.episodes import Episodes, MappingEpisodes, MetaBatch, QuestionEpisodes, Rows
-from homm.learners.homm.settings import Settings
+from homm.data.episodes import Episodes, MappingEpisodes, MetaBatch, QuestionEpisodes, Rows
+from homm.data.language import Grammar
+from homm.data.pairs import pad_pairs
+from homm.data.sources import TaskSource
+from homm.learners.homm.settings import HommSettings
 from homm.training.batches import QUESTION_TASKS, Batches, Positions
-from homm.training.relations import pad_pairs
 
 ROWS = 1024
 EPOCHS_PER_RENEWAL = 50
@@ -23,11 +24,11 @@ class EpochBatches(Batches):
     With `tasks_per_step=1` and `mappings_per_step=1` it steps one task at a time, as the authors do.
     """
 
-    def __init__(self, domain: Domain, settings: Settings, seed: int) -> None:
-        super().__init__(domain, settings, seed)
+    def __init__(self, source: TaskSource, settings: HommSettings, grammar: Grammar, seed: int) -> None:
+        super().__init__(source, settings, grammar, seed)
         # For each kind of work, how many there are and how many one step takes.
         self._kinds = {
-            "basic": (len(self.tasks), settings.tasks_per_step),
+            "basic": (len(self.source), settings.tasks_per_step),
             "mapping": (len(self.mappings), settings.mappings_per_step),
             "question": (len(self.questions), settings.mappings_per_step),
         }
@@ -37,19 +38,19 @@ class EpochBatches(Batches):
     def __call__(self, step: int, rng: np.random.Generator) -> MetaBatch:
         epoch, place = divmod(step, self.steps_per_epoch)
         data = self._data_set(epoch // EPOCHS_PER_RENEWAL)
-        library = data if place == 0 and (self.mappings or self.questions) else None
+        related = data if place == 0 and (self.mappings or self.questions) else None
         kind, positions = self._plan(epoch)[place]
         if kind == "basic":
             episodes = self._split(data, positions, rng)
-            return MetaBatch(basic=episodes, library=library, described=self.described(positions, rng))
+            return MetaBatch(basic=episodes, tasks=related, described=self.described(positions, rng))
         # As in the authors' code, a meta task is scored on the very examples that it is inferred from.
         if kind == "question":
-            tasks = torch.from_numpy(rng.permutation(len(self.tasks))[:QUESTION_TASKS]).repeat(2)
+            tasks = torch.from_numpy(rng.permutation(len(self.source))[:QUESTION_TASKS]).repeat(2)
             answers, phrases = self.answers[positions][:, tasks], self.phrases("question", positions)
-            return MetaBatch(library=library, questions=QuestionEpisodes(tasks, answers, len(tasks) // 2, phrases))
+            return MetaBatch(tasks=related, questions=QuestionEpisodes(tasks, answers, len(tasks) // 2, phrases))
         pairs = pad_pairs([rng.permutation(self.mappings[index])[:ROWS] for index in positions])
         return MetaBatch(
-            library=library, mappings=MappingEpisodes(pairs, pairs, None, self.phrases("mapping", positions))
+            tasks=related, mappings=MappingEpisodes(pairs, pairs, None, self.phrases("mapping", positions))
         )
 
     def _plan(self, epoch: int) -> list[tuple[str, Positions]]:
@@ -65,14 +66,16 @@ class EpochBatches(Batches):
     def _data_set(self, renewal: int) -> Rows:
         if renewal != self._renewal:
             rng = np.random.default_rng([self.seed, renewal, 2])
-            count = max(ROWS, self.domain.examples + 1)
+            count = max(ROWS, self.source.examples + 1)
             self._renewal, self._data = (
                 renewal,
-                self.rows(np.arange(len(self.tasks)), count, len(self.tasks), rng),
+                self.rows(np.arange(len(self.source)), count, len(self.source), rng),
             )
         return self._data
 
     def _split(self, data: Rows, positions: Positions, rng: np.random.Generator) -> Episodes:
-        order = torch.from_numpy(rng.permutation(data.x.shape[-2]))
-        shown = self.domain.examples
+        shown = self.source.examples
+        if not self.source.simulated:
+            return self.source.episodes(positions[:, None], shown, ROWS, rng)
+        order = torch.from_numpy(rng.permutation(data.x.shape[2]))
         return Episodes(data[positions][:, :, order[:shown]], data[positions][:, :, order[shown:]])

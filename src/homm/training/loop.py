@@ -4,21 +4,40 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
 import torch
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from torch import nn
 
 from homm import processes
 from homm.errors import InputError, TrainingError
 from homm.learners.base import Batch, Learner, Stage
-from homm.runs.saved import Record
-from homm.training.checkpoints import Checkpoint, Log
-from homm.training.workplace import board, deferred_stop, workplace
+from homm.runs.contents import Record
+from homm.training.checkpoints import Checkpoint, Log, identity
+from homm.training.context import run_context
+from homm.training.monitoring import board, deferred_stop
 
 CURVE_POINTS = 100
+
+
+@dataclass(frozen=True)
+class TrainingStep:
+    """What a callback is told after each step."""
+
+    step: int
+    """How many steps have been taken, over all stages."""
+    steps: int
+    stage: str
+    losses: dict[str, float]
+    module: nn.Module
+    """The learner as it is now. `homm.Model(module)` adapts and predicts with it."""
+
+
+Callback = Callable[[TrainingStep], bool | None]
 
 
 def checked_seed(seed: object) -> int:
@@ -33,6 +52,7 @@ def fit(
     seed: int,
     progress: bool = True,
     data: str = "",
+    callback: Callback | None = None,
 ) -> Record:
     """Train `learner` in place, from its checkpoint if the run has one.
 
@@ -44,9 +64,9 @@ def fit(
     stages = [stage for stage in learner.stages() if stage.steps]
     if not stages:
         return Record()
-    total, place = sum(stage.steps for stage in stages), workplace()
-    name, log = place.next_name(), Log()
-    checkpoint = Checkpoint(place, name, learner, stages, lambda: (seed, data, batches(0, np.random.default_rng(seed))))
+    total, context = sum(stage.steps for stage in stages), run_context()
+    name, log = context.next_name(), Log()
+    checkpoint = Checkpoint(context, name, learner, stages, lambda: identity(learner, batches, seed, data))
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
     quiet = not progress or processes.rank() > 0
     learner.train()
@@ -55,19 +75,24 @@ def fit(
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
         torch.enable_grad(),
         deferred_stop(checkpoint.path is not None) as stop_asked,
-        board(place, name) as show,
+        board(context, name) as show,
         Progress(*columns, console=Console(stderr=True), disable=quiet, refresh_per_second=2) as bar,
     ):
         checkpoint.restore(log)
+        ended = False
         for stage, end in zip(stages, accumulate(stage.steps for stage in stages), strict=True):
             line = bar.add_task(stage.name, total=stage.steps, completed=min(log.done, end) + stage.steps - end)
-            while log.done < end:
+            while log.done < end and not ended:
                 rng = np.random.default_rng([seed, log.done])
                 generator.manual_seed(int(rng.integers(2**63)))  # for layers such as dropout
                 batch = batches(log.done, rng).to(device)
-                log.add(take_step(learner, stage, batch, log.done + stage.steps - end))
+                log.add(losses := take_step(learner, stage, batch, log.done + stage.steps - end))
+                if callback is not None:
+                    told = TrainingStep(log.done, total, stage.name, losses, learner.trained_module)
+                    ended = processes.anywhere(callback(told) is True)
+                    learner.train()
                 bar.advance(line)
-                if log.done % math.ceil(total / CURVE_POINTS) == 0 or log.done == total:
+                if log.done % math.ceil(total / CURVE_POINTS) == 0 or log.done == total or ended:
                     show(log.plot(), log.done)
                 stopping = processes.anywhere(stop_asked())
                 if stopping or log.done == total or checkpoint.is_due():

@@ -1,21 +1,20 @@
-"""Each step's episodes for a few-shot learner, from labelled inputs or from a domain's tasks."""
+"""Each step's episodes for a few-shot learner, from labelled inputs or from tasks."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from homm.domains.base import Domain, TaskArray
-from homm.domains.classes import Labelled
-from homm.episodes import Episodes, PooledEpisodes, Rows
-from homm.learners.fewshot import Recipe
-from homm.training.jitter import jitter
-from homm.training.sampling import as_episodes, distinct, members
+from homm.data.episodes import PooledEpisodes, Rows
+from homm.data.jitter import jitter
+from homm.data.labelled import Labelled
+from homm.data.sampling import as_episodes, distinct, members
+from homm.data.sources import TaskSource, split
+from homm.learners.fewshot import FewShotSettings
+from homm.nn.scaling import Scaling
 
 WIDE_INPUTS = 3  # of each class, in the backbone's stage
 INPUT_SETS = 8
@@ -26,8 +25,8 @@ class ClassPools:
     """A few inputs of many classes, and many episodes among them."""
 
     data: Labelled
-    settings: Recipe
-    scale: Callable[[Tensor], Tensor]
+    settings: FewShotSettings
+    scaling: Scaling
 
     def __call__(self, step: int, rng: np.random.Generator) -> PooledEpisodes:
         settings, data = self.settings, self.data
@@ -44,7 +43,7 @@ class ClassPools:
             size = min(max(settings.ways, settings.inputs_per_step // each), len(data.counts))
             chosen = distinct(np.full(tasks, size), settings.ways, rng)
             positions = each * chosen[..., None] + distinct(np.full(chosen.shape, each), each, rng)
-        pool = self.scale(data.x[members(data, self._classes(size, rng), each, rng).ravel()])
+        pool = self.scaling(data.x[members(data, self._classes(size, rng), each, rng).ravel()])
         if data.x.dtype == torch.uint8 and settings.jitter:
             pool = jitter(pool, settings.jitter, rng)
         return PooledEpisodes(as_episodes(positions, shots, rng), pool)
@@ -57,22 +56,29 @@ class ClassPools:
 
 
 @dataclass(frozen=True)
-class DomainPools:
-    """Fresh rows of random trained tasks, in groups that share their inputs."""
+class TaskPools:
+    """Rows of random tasks. A simulator's come in groups that share their inputs."""
 
-    domain: Domain
-    tasks: TaskArray
-    settings: Recipe
-    scale: Callable[[Tensor], Tensor]
-    scale_targets: Callable[[Tensor], Tensor]
+    source: TaskSource
+    settings: FewShotSettings
+    scaling: Scaling
 
     def __call__(self, step: int, rng: np.random.Generator) -> PooledEpisodes:
-        settings = self.settings
-        shots = settings.shots if rng.random() < 0.5 else int(rng.integers(1, 2 * settings.shots + 1))
+        settings, classes = self.settings, self.source.signature.classes
+        ways = settings.ways if classes else 1
+        most = settings.shots if classes else 2 * settings.shots
+        examples = ways * (settings.shots if rng.random() < 0.5 else int(rng.integers(1, most + 1)))
         groups = min(INPUT_SETS, settings.tasks_per_step)
-        chosen = rng.integers(len(self.tasks), size=(groups, math.ceil(settings.tasks_per_step / groups)))
-        rows = self.domain.sample(self.tasks[chosen], shots + settings.queries, rng)
-        pool = self.scale(rows.x.flatten(0, 2))
-        positions = torch.arange(len(pool)).view(groups, -1).repeat_interleave(chosen.shape[1], 0)
-        both = Rows(positions, self.scale_targets(rows.y).flatten(0, 1))
-        return PooledEpisodes(Episodes(both[:, :shots], both[:, shots:]), pool)
+        chosen = rng.integers(len(self.source), size=(groups, math.ceil(settings.tasks_per_step / groups)))
+        rows = self.source.rows(chosen, examples + ways * settings.queries, rng)
+        pool = self.scaling(rows.x.flatten(0, 2))
+        if classes:  # what a label stands for must be read from the examples
+            order = torch.from_numpy(rng.random((*chosen.shape, 1, ways)).argsort(-1))
+            y = rows.y.take_along_dim(order, dim=-1)
+        else:
+            y = self.scaling.targets(rows.y)
+        positions = torch.arange(len(pool)).view(rows.x.shape[:3]).expand(y.shape[:3])
+        episodes = split(Rows(positions, y, rows.mask), examples, ways * settings.queries)
+        if (mask := episodes.examples.mask) is not None:
+            episodes = replace(episodes, examples=replace(episodes.examples, y=episodes.examples.y * mask[..., None]))
+        return PooledEpisodes(episodes.each(lambda part: part.flatten(0, 1)), pool)

@@ -12,7 +12,8 @@ from joblib import Parallel, delayed
 
 from homm import processes
 from homm.errors import InputError
-from homm.training.workplace import Workplace, deferred_stop, working, workplace
+from homm.training.context import RunContext, run_context, within
+from homm.training.monitoring import deferred_stop
 
 Result = TypeVar("Result")
 # PyTorch's random state belongs to the process, so the threads of a Dask worker must take turns.
@@ -22,11 +23,11 @@ _TURN = threading.Lock()
 def each_seed(job: Callable[[int], Result], seeds: Sequence[int], jobs: int) -> list[Result]:
     if jobs > 1 and processes.joined():
         raise InputError("Under torchrun the processes share each seed's training, so --jobs must be 1.")
-    place, parallel = workplace(), min(jobs, len(seeds)) > 1
+    context, parallel = run_context(), min(jobs, len(seeds)) > 1
     # Ctrl-C reaches the workers too. They are given time to save, and no further seed is begun.
     with deferred_stop(parallel) as stop_asked:
         calls = (
-            delayed(_run)(job, seed, replace(place, worker=index * parallel), parallel)
+            delayed(_run)(job, seed, replace(context, worker=index * parallel), parallel)
             for index, seed in enumerate(seeds)
             if not stop_asked()
         )
@@ -36,9 +37,9 @@ def each_seed(job: Callable[[int], Result], seeds: Sequence[int], jobs: int) -> 
     return results
 
 
-def _run(job: Callable[[int], Result], seed: int, place: Workplace, parallel: bool) -> Result | None:
+def _run(job: Callable[[int], Result], seed: int, context: RunContext, parallel: bool) -> Result | None:
     try:
-        with _TURN if parallel else nullcontext(), working(place, label=f"seed-{seed}", trained=0):
+        with _TURN if parallel else nullcontext(), within(context, label=f"seed-{seed}", trained=0):
             return job(seed)
     except KeyboardInterrupt:
         if not parallel:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from homm.api.model import Model
 from homm.domains.cards import Cards, Holdout
-from homm.experiments.cards import pictures, scores
+from homm.experiments.cards import figures, scores
 from homm.experiments.runner import Experiment, Outcome
 from homm.experiments.scoring import EXAMPLES, LANGUAGE, scoring_rng
 from homm.experiments.summary import Estimates, published, questions_section, table
+from homm.models.model import Model
 from homm.report.page import Section
 from homm.report.plots import dots
 
@@ -110,4 +110,4 @@ class CardExperiment(Experiment):
         return sections + questions_section(summary["classification"])
 
     def pictures(self, model: Model) -> list[Section]:
-        return pictures.sections(model, Cards(self.holdout), scoring_rng(model.blueprint.seed))
+        return figures.sections(model, Cards(self.holdout), scoring_rng(model.spec.seed))

@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from homm.api.model import Model
-from homm.api.tasks import Tasks, stack
 from homm.domains.cards import (
     ATTRIBUTES,
     BETS,
@@ -22,6 +20,8 @@ from homm.domains.cards import (
 )
 from homm.experiments.scoring import EXAMPLES, LANGUAGE, MAPPING_EXAMPLES, adapt, classification, map_strictly
 from homm.experiments.summary import Scores
+from homm.models.model import Model
+from homm.models.tasks import Tasks, gathered
 
 Policies = Int[np.ndarray, "game hand"]
 DESCRIBED = "Language alone"
@@ -44,8 +44,8 @@ def game_rewards(model: Model, domain: Cards, rng: np.random.Generator) -> pd.Da
     """One row a game, with a column of rewards for each way of playing it."""
     chances, best = domain.probabilities, optimal(domain)
     columns = {EXAMPLES: rewards(greedy(adapt(model, domain, GAMES, domain.examples, rng)), chances)}
-    if model.grammar.phrases:
-        described = Tasks(model, stack(model, [model.task(describe(game)) for game in GAMES]))
+    if model.spec.phrases:
+        described = gathered(model, [model.task(describe(game)) for game in GAMES])
         columns[DESCRIBED] = rewards(greedy(described), chances)
     return pd.DataFrame(
         {
@@ -67,7 +67,7 @@ def mapped_games(model: Model, domain: Cards, games: Tasks, attribute: str) -> d
     # A toggle is its own inverse, so the reversed pair would give the scored one away.
     shown = (everything[:, None] != known) & (targets[:, None] != known)
     mapped = {EXAMPLES: map_strictly(model, games[known], games[targets[known]], shown, games)}
-    if model.grammar.phrases:
+    if model.spec.phrases:
         mapped[LANGUAGE] = model.mapping(f"toggle {attribute}")(games)
     return mapped
 

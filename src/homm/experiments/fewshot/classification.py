@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
 
-from homm.domains.classes import Labelled
+from homm.data.digests import digest
+from homm.data.labelled import Labelled
+from homm.data.sampling import draw
 from homm.errors import InputError
 from homm.experiments.benchmark import Benchmark
 from homm.experiments.runner import Outcome
-from homm.fewshot.network import is_pretrained
-from homm.fewshot.pictures import episodes_section
-from homm.fewshot.scoring import accuracies, embed_used, guesses
-from homm.fewshot.training import for_classes
-from homm.runs.tensors import digest
-from homm.training.sampling import draw
+from homm.models.api import open_start
+from homm.models.preparing import prepare
+from homm.models.scoring import accuracies, embed_used, guesses
+from homm.models.spec import is_pretrained
+from homm.report.episodes import episodes_section
+from homm.runs.folder import read_settings
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,16 @@ class Classification(Benchmark):
     def label(self) -> str:
         return super().label() + (f", {self.backbone}" if self.backbone not in (None, "conv4") else "")
 
+    @cached_property
+    def decoded(self) -> tuple[Labelled, Labelled]:
+        return self.splits()
+
+    def job(self, seeds: Sequence[int]) -> dict[str, Any]:
+        start = self.start and read_settings(Path(self.start).expanduser()).get("fingerprint")
+        return super().job(seeds) | {"data": [split.digest for split in self.decoded], "start": start}
+
     def run(self, seed: int) -> Outcome:
-        train, test = self.splits()
+        train, test = self.decoded
         if shared := sorted(set(train.names) & set(test.names)):
             raise InputError(f"Class {shared[0]!r} is both trained on and scored. The splits must share no class.")
         queries = max(1, min(self.queries, int(test.counts.min()) - max(shots for _, shots in self.shapes)))
@@ -54,10 +67,11 @@ class Classification(Benchmark):
             for shape in self.shapes
             if shape[0] <= len(test.names) or shape == self.shapes[0]
         }
-        trainee = for_classes(train, self.learner, seed, self.backbone, self.start, self.overrides)
-        if trainee.before.data != train.digest:
+        start = open_start(self.start, None, self.backbone)
+        training = prepare(train, self.learner, seed, self.overrides, "default", self.backbone, start)
+        if training.before.data != train.digest:
             raise InputError(f"{self.start} was trained on other classes, which may include those that are scored.")
-        model = trainee.train(self.progress)
+        model = training.run(self.progress)
 
         most = model.learner.most_ways or len(test.names)
         if most < self.shapes[0][0]:
@@ -68,8 +82,8 @@ class Classification(Benchmark):
         scores = {f"{n}-way {k}-shot": accuracies(own, episodes[n, k]) for (n, k), own in guessed.items()}
         first = episodes[self.shapes[0]]
         x, y = test.x[first.examples.x[0]], first.examples.y[0].argmax(-1).numpy()
-        probes = test.x[first.probes.x[0, ::queries]]
-        results = self.scored({self.label(): scores}, model.record.seconds, lambda: model.adapt(x, y).predict(probes))
+        asked = test.x[first.queries.x[0, ::queries]]
+        results = self.scored({self.label(): scores}, model.record.seconds, lambda: model.adapt(x, y).predict(asked))
         protocol = self.protocol(
             # The first channel alone, since a pretrained backbone is given grey images three times over.
             images=digest({"train": train.x[:, 0], "test": test.x[:, 0]})[:16],

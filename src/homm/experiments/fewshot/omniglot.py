@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from homm.domains.classes import Labelled, images
+from homm.data.labelled import Labelled, images
 from homm.errors import InputError
 from homm.experiments.fewshot.classification import Classification
 from homm.files.collections import ImageFile, collection

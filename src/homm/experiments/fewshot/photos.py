@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from homm.domains.classes import Labelled, images
+from homm.data.labelled import Labelled, images
 from homm.errors import InputError
 from homm.experiments.fewshot.classification import Classification
 from homm.files.reading import read_table

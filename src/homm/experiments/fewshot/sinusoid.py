@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from homm.domains.sinusoids import Sinusoids
-from homm.errors import InputError
 from homm.experiments.benchmark import Benchmark
 from homm.experiments.runner import Outcome
-from homm.fewshot.model import FewShotModel
-from homm.fewshot.training import for_domain
+from homm.models.model import Model
+from homm.models.preparing import prepare
 from homm.report.page import Section
 from homm.report.plots import panels, png
 
-PROBES, CELL = 100, "5 examples"
+QUERIES, CELL = 100, "5 examples"
 INNER_STEPS = {"after 1 step": 1, "after 5 steps": 5, "after 10 steps": 10}
 
 
@@ -31,19 +29,13 @@ class Sinusoid(Benchmark):
         return {CELL: 0.35, **dict(zip(INNER_STEPS, (0.67, 0.38, 0.35), strict=True))} if self.learner == "maml" else {}
 
     def run(self, seed: int) -> Outcome:
-        if self.learner != "homm" and self.preset != "default":
-            raise InputError(f"{self.learner} has only the default preset.")
         domain, rng = Sinusoids(seed), self.test_rng()
-        model: Any = (
-            self.train(domain, seed)
-            if self.learner == "homm"
-            else for_domain(domain, self.learner, seed, None, self.overrides).train(self.progress)
-        )
-        x = rng.uniform(-5, 5, (self.episodes, domain.examples + PROBES))
+        model = prepare(domain, self.learner, seed, self.overrides, self.preset).run(self.progress)
+        x = rng.uniform(-5, 5, (self.episodes, domain.examples + QUERIES))
         y = domain.wave(domain.draw(self.episodes, rng), x)
         (shown, asked), (told, truth) = (np.split(own, [domain.examples], axis=1) for own in (x, y))
 
-        def errors(model: Any) -> np.ndarray:
+        def errors(model: Model) -> np.ndarray:
             predictions = model.adapt_many(zip(shown, told, strict=True)).predict(asked[..., None])
             return np.square(predictions - truth).mean(-1)
 
@@ -55,7 +47,7 @@ class Sinusoid(Benchmark):
         )
         return Outcome(results, model, self.protocol())
 
-    def pictures(self, model: Any) -> list[Section]:
+    def pictures(self, model: Model) -> list[Section]:
         rng, line = self.test_rng(1), np.linspace(-5, 5, 200)
         figure, axes = panels(6, 3, (3.3, 2.2), sharey=True)
         for axis, task in zip(axes, Sinusoids.draw(6, rng)[:, None], strict=True):
@@ -66,8 +58,7 @@ class Sinusoid(Benchmark):
         return [Section("Fits", "New waves in grey, their examples as dots, and the predictions.", figure=png(figure))]
 
 
-def _with_steps(model: FewShotModel, steps: int) -> FewShotModel:
-    other = FewShotModel(model.network, model.record)
-    other.learner = copy(model.learner)
-    other.learner.settings = model.learner.settings.changed({"test_steps": steps})
-    return other
+def _with_steps(model: Model, steps: int) -> Model:
+    learner = copy(model.learner)
+    learner.settings = learner.settings.changed({"test_steps": steps})
+    return Model(learner, private=True)

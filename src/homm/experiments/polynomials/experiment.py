@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from homm.api.model import Model
+import torch
+
+from homm.data.digests import digest
 from homm.domains.polynomials import Polynomials
 from homm.errors import InputError
-from homm.experiments.polynomials import pictures, scores
+from homm.experiments.polynomials import figures, scores
 from homm.experiments.polynomials.scores import BASIC_CELLS, MAPPING_CELLS, UNMAPPED, ZERO
 from homm.experiments.polynomials.sources import read_sources
 from homm.experiments.runner import Experiment, Outcome
 from homm.experiments.scoring import EXAMPLES, LANGUAGE, scoring_rng
 from homm.experiments.summary import Estimates, published, questions_section, table
+from homm.models.model import Model
 from homm.report.page import Section
 from homm.report.plots import dots, lines
 
@@ -42,6 +46,11 @@ class PolynomialExperiment(Experiment):
         for seed in seeds:
             if "square" not in self.domain(seed).curriculum().mappings:
                 raise InputError(f"Seed {seed} needs at least 2 constant or linear trained polynomials, to square.")
+
+    def job(self, seeds: Sequence[int]) -> dict[str, Any]:
+        domains = [self.domain(seed) for seed in seeds]
+        data = [digest({"trained": torch.tensor(one.sources), "held": torch.tensor(one.held_out)}) for one in domains]
+        return super().job(seeds) | {"data": data}
 
     def run(self, seed: int) -> Outcome:
         domain, rng = self.domain(seed), scoring_rng(seed)
@@ -92,5 +101,5 @@ class PolynomialExperiment(Experiment):
         return sections
 
     def pictures(self, model: Model) -> list[Section]:
-        domain, rng = self.domain(model.blueprint.seed), scoring_rng(model.blueprint.seed)
-        return pictures.sections(model, domain, rng)
+        domain, rng = self.domain(model.spec.seed), scoring_rng(model.spec.seed)
+        return figures.sections(model, domain, rng)

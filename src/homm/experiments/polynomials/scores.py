@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from homm.api.model import Model
-from homm.api.tasks import Tasks
 from homm.domains.base import TaskArray
 from homm.domains.polynomials import HELD_OUT_MAPPINGS, QUESTIONS, TRAINED_MAPPINGS, Polynomials, evaluate
 from homm.experiments.scoring import EXAMPLES, LANGUAGE, MAPPING_EXAMPLES, adapt, classification, map_strictly
 from homm.experiments.summary import Scores
+from homm.models.model import Model
+from homm.models.tasks import Tasks
 
 SCORED_ROWS = 1024
 BASIC_CELLS = ("Basic, trained", "Basic, held out")
@@ -60,7 +60,7 @@ def pair_errors(
             ZERO: None,
             UNMAPPED: sources[scored],
         }
-        if model.grammar.phrases:
+        if model.spec.phrases:
             methods[LANGUAGE] = model.mapping(phrase)(sources[scored])
         cells = np.take(MAPPING_CELLS, 2 * (phrase in HELD_OUT_MAPPINGS) + (scored >= len(domain.sources)))
         frames.append(_frame(list(cells), phrase.split()[0], methods, images[scored], domain, rng))

@@ -8,10 +8,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from homm.episodes import Kind, Phrases
-from homm.language import NUMBER, Grammar
-from homm.learners.homm.settings import Settings
-from homm.networks import mlp
+from homm.data.episodes import Kind, Phrases
+from homm.data.language import NUMBER, Grammar
+from homm.learners.homm.settings import HommSettings
+from homm.nn.layers import mlp
 
 # The choices for one place of a phrase: (how alike different words leave two phrases, how far a number's
 # likeness reaches). Near 1 the words' effects add up, below 0 they are opposites, and reach 0 is linear.
@@ -23,7 +23,7 @@ NUGGET = 1e-6
 class RecurrentEncoder(nn.Module):
     """The paper's L: an LSTM and two dense layers."""
 
-    def __init__(self, grammar: Grammar, settings: Settings) -> None:
+    def __init__(self, grammar: Grammar, settings: HommSettings) -> None:
         super().__init__()
         width = settings.language_width
         self.words = nn.Embedding(len(grammar.words), width)

@@ -1,149 +1,201 @@
 """The HoMM network: section 3 of Lampinen & McClelland 2019.
 
-I is `input_encoder`. Each level has its T (`target_encoder`) and its O (`decoder`). M, H and F are the
-`Engine`, which every level shares.
+I is `embed`. Each level has its T (`embed_targets`) and its O (`decoder`). M, H and F are the `Engine`, which
+every level shares. To classify, each class is a task, of telling that class from the rest.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, ClassVar
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor, nn
-from torch.nn import functional
 
-from homm.episodes import Rows, Signature
+from homm.data.episodes import Kind, Rows, masked_mean, observed
+from homm.data.language import Grammar
+from homm.data.padding import CHUNK_ROWS
 from homm.errors import InputError
-from homm.language import Grammar
+from homm.learners.fewshot import ABSENT, FewShot, Mask, Outputs, State, present
+from homm.learners.homm.engine import Engine, Latents, Level, TargetEncoder
 from homm.learners.homm.language_encoders import KernelEncoder, RecurrentEncoder
-from homm.learners.homm.pooled import PooledMetaNetwork
-from homm.learners.homm.settings import Settings
-from homm.learners.homm.solved import Prior, solve
-from homm.learners.homm.task_networks import TASK_NETWORKS, DeepTaskNetwork, Embedding, LinearTaskNetwork
-from homm.networks import Columns, Standardise, activation, mixed_precision, mlp
-
-Latents = Float[Tensor, "*#task row latent"]
-
-
-class Level(nn.Module):
-    """What tells basic tasks, mappings and questions apart: how targets enter Z and outputs leave it."""
-
-    def __init__(self, decoder: nn.Module, target_encoder: nn.Module | None = None, gain: float = 1.0) -> None:
-        """Without a `target_encoder`, T is the transpose of a linear `decoder`, times `gain`."""
-        super().__init__()
-        self.gain = gain
-        self.decoder = decoder
-        self.target_encoder = target_encoder
-        self.prior: Prior | None = None
-
-    def embed_targets(self, examples: Rows) -> Latents:
-        """T. Without an encoder of its own it is tied to O."""
-        y = examples.y
-        if self.target_encoder is None:
-            if not isinstance(self.decoder, nn.Linear):
-                return y
-            return y @ self.decoder.weight * self.gain
-        return self.target_encoder(y, examples.actions)
+from homm.learners.homm.settings import FOR_CLASSES, HommSettings
+from homm.learners.homm.solved import Prior
+from homm.learners.homm.task_networks import DeepTaskNetwork, Embedding, LinearTaskNetwork
+from homm.nn.encoder import Encoder
+from homm.nn.layers import activation, glorot, mlp
+from homm.nn.scaling import Scaling
 
 
-class TargetEncoder(nn.Module):
-    """T for targets that cannot be tied to O: a reward with its action, or the output of a user's decoder."""
+class Homm(FewShot[HommSettings]):
+    """Basic tasks, meta-mappings and meta-classification, all through `Engine.infer` and `Engine.perform`.
 
-    def __init__(self, signature: Signature, settings: Settings) -> None:
-        super().__init__()
-        self.outputs = signature.outputs
-        sizes = [signature.outputs + signature.actions, *[settings.latent] * 3]
-        self.layers = mlp(sizes, settings.activation)
+    A task's embedding is (latent,), or for classes (class, latent), with zeros for a class that it lacks.
+    """
 
-    def forward(self, y: Float[Tensor, "*task row target"], actions: Tensor | None) -> Latents:
-        if actions is not None:
-            y = torch.cat([functional.one_hot(actions, self.outputs).expand(*y.shape[:-1], -1), y], dim=-1)
-        return self.layers(y)
-
-
-class Engine(nn.Module):
-    """M, H and F. It sees only points of Z, and cannot tell whether they stand for data or for tasks."""
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__()
-        self.task_network = TASK_NETWORKS[settings.task_network](settings)
-        self.meta_network = PooledMetaNetwork(settings) if settings.meta_network == "pooled" else None
-
-    def infer(self, level: Level, examples: Rows) -> Embedding:
-        """z = M({(input, target)})"""
-        if self.meta_network is not None:
-            return self.meta_network(examples.x, level.embed_targets(examples), examples.mask)
-        assert isinstance(self.task_network, LinearTaskNetwork) and level.prior is not None
-        with mixed_precision(examples.x.device, False):
-            return solve(self.task_network, level.prior, level.decoder, replace(examples, x=examples.x.float()))
-
-    def perform(self, level: Level, z: Embedding, inputs: Latents) -> Float[Tensor, "*task row output"]:
-        """O(F_z(input))"""
-        if self.meta_network is not None:
-            return self.task_network(z, inputs, level.decoder)
-        with mixed_precision(inputs.device, False):  # a solved z is right only for F as the solve saw it
-            return self.task_network(z, inputs.float(), level.decoder)
-
-
-class Network(nn.Module):
-    """Basic tasks, meta-mappings and meta-classification, all through `Engine.infer` and `Engine.perform`."""
+    defaults = FOR_CLASSES
+    for_regression: ClassVar[dict[str, Any]] = {}  # the presets hold these
+    takes_masks = shares_queries = True
 
     def __init__(
         self,
-        signature: Signature,
-        settings: Settings,
-        grammar: Grammar,
-        encoder: nn.Module | None = None,
+        scaling: Scaling,
+        encoder: Encoder,
+        settings: HommSettings,
+        phrases: Mapping[Kind, list[str]] | None = None,
         decoder: nn.Module | None = None,
+        project: bool = True,
     ) -> None:
-        super().__init__()
-        latent, solved = settings.latent, settings.meta_network == "solved"
+        """With `project`, a linear layer takes the encoder's features into Z. Without, they lie there already."""
+        super().__init__(scaling, encoder, settings)
+        signature, latent, solved = self.signature, settings.latent, settings.meta_network == "solved"
         if solved and decoder is not None and not isinstance(decoder, nn.Linear):
             raise InputError(
                 f"The solved M needs a linear decoder, and the domain's is a {type(decoder).__name__}. "
                 "Return a torch.nn.Linear, or use preset='compact'."
             )
-        supplied = encoder, decoder
-        self.columns = Columns(signature) if encoder is None else None
-        self.target_scale = Standardise(1 if signature.actions else signature.outputs)
-        if encoder is None:
-            assert self.columns is not None
-            encoder = mlp([self.columns.size, *[settings.input_width] * 2, latent], settings.activation)
-            if settings.input_activation:
-                encoder.append(activation(settings.activation))
-        self.input_encoder = encoder
+        if not project and encoder.size != latent:
+            raise InputError(f"The domain's encoder must give {latent} numbers for an input; got {encoder.size}.")
+        self.most_examples = self.most_examples if signature.classes else 1_000_000
+        self.projection: nn.Module = nn.Identity()
+        if project:
+            self.projection = nn.Linear(encoder.size, latent, bias=False)
+            nn.init.orthogonal_(self.projection.weight, gain=0.25)
         self.engine = Engine(settings)
         self.separate_engine = None if settings.shared else Engine(settings)
 
         untied = not solved and (signature.actions or decoder is not None)
         gain = 1.0 if settings.unit_targets else latent**0.5
+        outputs = 1 if signature.classes else signature.outputs
         self.basic = Level(
-            decoder if decoder is not None else nn.Linear(latent, signature.outputs, bias=settings.modern),
-            TargetEncoder(signature, settings) if untied else None,
+            decoder if decoder is not None else nn.Linear(latent, outputs, bias=settings.modern),
+            TargetEncoder(outputs, signature.actions, settings) if untied else None,
             gain,
         )
         self.mapping = Level(nn.Identity())
         self.question = Level(nn.Linear(latent, 1), gain=gain)
-        self.log_confidence = nn.Parameter(torch.tensor(1.5 if settings.modern else 0.0))
+        self.log_confidence = nn.Parameter(torch.tensor(3.5 if signature.classes else 1.5 * settings.modern))
         self.embedding_size = latent
         if solved:
-            task_network, free = self.engine.task_network, settings.free_weights
-            assert isinstance(task_network, LinearTaskNetwork)
-            self.basic.prior = Prior.of_tasks(latent)
-            self.mapping.prior = Prior.of_relations(
-                task_network, free, identity=1.0, products=settings.product_spread, tests=0.01
-            )
-            self.question.prior = Prior.of_relations(task_network, free, identity=0.0, products=1.0, tests=7.0)
-            self.embedding_size += free * latent * task_network.free_count
+            self._add_priors(as_ridge=signature.classes and decoder is None)
 
+        self.grammar = Grammar(dict(phrases or {}))
         self.language_encoder: RecurrentEncoder | KernelEncoder | None = None
-        if grammar.slots and settings.language_layers:
-            self.language_encoder = RecurrentEncoder(grammar, settings)
-        elif grammar.slots:
-            self.language_encoder = KernelEncoder(grammar, latent, self.embedding_size)
+        if self.grammar.slots and settings.language_layers:
+            self.language_encoder = RecurrentEncoder(self.grammar, settings)
+        elif self.grammar.slots:
+            self.language_encoder = KernelEncoder(self.grammar, latent, self.embedding_size)
         if not settings.modern:
-            self._initialise_as_published(keep=[module for module in supplied if module is not None])
+            self._initialise_as_published(keep=[encoder] if decoder is None else [encoder, decoder])
+
+    @property
+    def meta_engine(self) -> Engine:
+        """The engine of the levels above the basic one: the same, except in the ablation E.1."""
+        return self.separate_engine or self.engine
+
+    def embed(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input latent"]:
+        return self.projection(self.encoder(x))
+
+    # A meta-mapping is a basic task whose data are tasks: compare these two pairs of methods.
+
+    def adapt(self, examples: Rows) -> State:
+        z = self.engine.infer(self.basic, self.as_regression(examples))
+        return {"embedding": z * present(examples.y).mT if self.signature.classes else z}
+
+    def answer(self, state: State, queries: Latents) -> Outputs:
+        z = state["embedding"]
+        if not self.signature.classes:
+            return self.engine.perform(self.basic, z, queries)
+        scores = self.engine.perform(self.basic, z, queries.unsqueeze(-3)).squeeze(-1).mT
+        return (self.log_confidence.exp() * scores).masked_fill(~z.any(-1).unsqueeze(-2), ABSENT)
+
+    def infer_mapping(
+        self, sources: Latents, targets: Latents, mask: Bool[Tensor, "*mapping pair"] | None = None, widen: bool = True
+    ) -> Embedding:
+        """The mapping that pairs of task embeddings show. With `widen`, they may outweigh the solved M's prior."""
+        if self.signature.classes:
+            both = sources.any(-1) & targets.any(-1)
+            mask = (both if mask is None else both & mask.unsqueeze(-1)).flatten(-2)
+            sources, targets = sources.flatten(-3, -2), targets.flatten(-3, -2)
+        return self.meta_engine.infer(self.mapping, Rows(sources, targets, mask), widen)
+
+    def apply_mapping(self, mapping: Embedding, tasks: Latents) -> Latents:
+        """The embeddings of the transformed tasks."""
+        if not self.signature.classes:
+            return self.meta_engine.perform(self.mapping, mapping, tasks)
+        mapped = self.meta_engine.perform(self.mapping, mapping, tasks.flatten(-3, -2))
+        return mapped.unflatten(-2, tasks.shape[-3:-1]) * tasks.any(-1, keepdim=True)
+
+    def infer_question(self, tasks: Latents, answers: Bool[Tensor, "*task row"], widen: bool = True) -> Embedding:
+        return self.meta_engine.infer(self.question, Rows(tasks, 2 * answers.unsqueeze(-1).to(tasks) - 1), widen)
+
+    def answer_question(self, question: Embedding, tasks: Latents) -> Float[Tensor, "*task row"]:
+        """The log odds of yes."""
+        outputs = self.meta_engine.perform(self.question, question, tasks)
+        return outputs.squeeze(-1) * self.log_confidence.exp()
+
+    # `forward` in two halves, in the user's units, so that a mapping can come between them.
+
+    def infer_task(
+        self,
+        support_x: Shaped[Tensor, "task row ..."],
+        support_y: Shaped[Tensor, "task row *output"],
+        support_mask: Mask = None,
+        actions: Int[Tensor, "task row"] | None = None,
+    ) -> Embedding:
+        """Each task's embedding."""
+        return self.adapt(self.embed_support(support_x, support_y, support_mask, actions))["embedding"]
+
+    def predict(self, tasks: Embedding, query_x: Shaped[Tensor, "*#task query ..."]) -> Outputs:
+        """The logits or the targets of the tasks that have these embeddings."""
+        outputs = self.answer({"embedding": tasks}, self.embed_rows(query_x))
+        if self.signature.classes:
+            return outputs
+        return self.scaling.targets.undo(outputs).to(torch.promote_types(query_x.dtype, outputs.dtype))
+
+    def embed_tasks(self, examples: Rows) -> Embedding:
+        """`infer_task`, for rows as a task source gives them."""
+        return self.adapt(self.scale_targets(replace(examples, x=self.embed_rows(examples.x))))["embedding"]
+
+    def task_errors(self, tasks: Embedding, rows: Rows) -> Float[Tensor, "*task"]:
+        """Each task's cross-entropy on its rows, or its mean squared error in standardised units."""
+        outputs, targets = self.answer({"embedding": tasks}, self.embed_rows(rows.x)), self.scaling.targets
+        if self.signature.classes:
+            return self.query_losses(outputs, rows)
+        errors = (observed(targets.undo(outputs), rows) - rows.y) / targets.scale
+        return masked_mean(errors.to(targets.working).square().mean(-1), rows.mask)
+
+    def as_regression(self, examples: Rows) -> Rows:
+        """For classes, a task for each, whose target is its one-hot column less the mean. All share the inputs."""
+        if not self.signature.classes:
+            return examples
+        y, mask, shown = examples.y, examples.mask, present(examples.y)
+        against_rest = (y - shown / shown.sum(-1, keepdim=True).to(y)).mT.unsqueeze(-1)
+        if self.settings.meta_network == "solved":  # a row's mask multiplies it, so its square is the row's weight
+            mask = (self.weights(examples) * y.sum(dim=(-2, -1)).unsqueeze(-1)).sqrt()
+        return Rows(examples.x.unsqueeze(-3), against_rest, None if mask is None else mask.unsqueeze(-2))
+
+    def rows_at_once(self, examples: int) -> int:
+        return CHUNK_ROWS
+
+    def _add_priors(self, as_ridge: bool) -> None:
+        task_network, free, latent = self.engine.task_network, self.settings.free_weights, self.settings.latent
+        assert isinstance(task_network, LinearTaskNetwork)
+        self.basic.prior = Prior.of_tasks(latent)
+        products = self.settings.product_spread
+        self.mapping.prior = Prior.of_relations(task_network, free, identity=1.0, products=products, gates=0.01)
+        self.question.prior = Prior.of_relations(task_network, free, identity=0.0, products=1.0, gates=7.0)
+        self.embedding_size += free * latent * task_network.free_count
+        if (
+            as_ridge
+        ):  # at first each coordinate of z weighs one coordinate of the input, which is ridge regression on it
+            with torch.no_grad():
+                for parameter in (*self.basic.decoder.parameters(), task_network.learned_entries):
+                    parameter.zero_()
+                self.basic.decoder.get_parameter("weight")[0, 0] = 1
+                task_network.learned_entries[:, 2 : 1 + latent, 0] = torch.eye(latent - 1)
 
     def _initialise_as_published(self, keep: list[nn.Module]) -> None:
         """Glorot's weights and zero biases, and unit vectors for a T that is tied to O. H's weight heads stay."""
@@ -152,41 +204,14 @@ class Network(nn.Module):
         tied = [level.decoder for level in (self.basic, self.question) if level.target_encoder is None]
         for layer in self.modules():
             if isinstance(layer, nn.Linear) and layer not in kept:
-                (nn.init.orthogonal_ if layer in tied else nn.init.xavier_uniform_)(layer.weight)
-                if layer.bias is not None:
-                    nn.init.zeros_(layer.bias)
+                glorot(layer)
+                if layer in tied:
+                    nn.init.orthogonal_(layer.weight)
 
-    @property
-    def meta_engine(self) -> Engine:
-        """The engine of the levels above the basic one: the same, except in the ablation E.1."""
-        return self.separate_engine or self.engine
 
-    def embed_inputs(self, x: Float[Tensor, "*task row input"]) -> Latents:
-        return self.input_encoder(x.float() if self.columns is None else self.columns(x))
-
-    def embed_examples(self, examples: Rows) -> Rows:
-        return replace(examples, x=self.embed_inputs(examples.x), y=self.target_scale(examples.y))
-
-    # A meta-mapping is a basic task whose data are tasks: compare these two pairs of methods.
-
-    def infer_task(self, examples: Rows) -> Embedding:
-        return self.engine.infer(self.basic, self.embed_examples(examples))
-
-    def predict(self, task: Embedding, x: Float[Tensor, "*#task row input"]) -> Float[Tensor, "*task row output"]:
-        return self.target_scale.undo(self.engine.perform(self.basic, task, self.embed_inputs(x)))
-
-    def infer_mapping(
-        self, sources: Latents, targets: Latents, mask: Bool[Tensor, "*task row"] | None = None
-    ) -> Embedding:
-        return self.meta_engine.infer(self.mapping, Rows(sources, targets, mask))
-
-    def transform(self, mapping: Embedding, tasks: Latents) -> Latents:
-        return self.meta_engine.perform(self.mapping, mapping, tasks)
-
-    def infer_question(self, tasks: Latents, answers: Bool[Tensor, "*task row"]) -> Embedding:
-        return self.meta_engine.infer(self.question, Rows(tasks, 2.0 * answers.unsqueeze(-1) - 1))
-
-    def answer(self, question: Embedding, tasks: Latents) -> Float[Tensor, "*task row"]:
-        """The log odds of yes."""
-        outputs = self.meta_engine.perform(self.question, question, tasks)
-        return outputs.squeeze(-1) * self.log_confidence.exp()
+def input_network(inputs: int, settings: HommSettings) -> nn.Module:
+    """The paper's I, for rows of numbers."""
+    layers = mlp([inputs, *[settings.input_width] * 2, settings.latent], settings.activation)
+    if settings.input_activation:
+        layers.append(activation(settings.activation))
+    return layers if settings.modern else layers.apply(glorot)

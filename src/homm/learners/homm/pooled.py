@@ -6,9 +6,9 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from homm.episodes import masked_mean
-from homm.learners.homm.settings import Settings
-from homm.networks import activation, mlp
+from homm.data.episodes import masked_mean
+from homm.learners.homm.settings import HommSettings
+from homm.nn.layers import activation, mlp
 
 FEW = 10
 Units = Float[Tensor, "*task row unit"]
@@ -21,7 +21,7 @@ class PooledMetaNetwork(nn.Module):
     The modern form gates each pair by its input, and also pools the mean and the covariance of the two.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: HommSettings) -> None:
         super().__init__()
         latent, width = settings.latent, settings.meta_width
         self.modern = settings.modern

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from homm.episodes import Signature
+from homm.data.signature import Signature
 from homm.errors import InputError
-from homm.networks import Activation
-from homm.settings import Checked
+from homm.learners.fewshot import FewShotSettings
+from homm.nn.layers import Activation
+from homm.settings import Natural
 
 Preset = Literal["default", "compact", "paper"]
 
 
 @dataclass(frozen=True)
-class Settings(Checked):
+class HommSettings(FewShotSettings):
     """Sizes and recipe. The defaults are the `default` preset; docs/model.md explains each."""
 
-    may_be_zero = ("steps", "epochs", "language_layers", "refresh_every", "kernel_features")
+    # The backbone has no stage of its own, and trains with the rest.
+    normalise: bool = False
+    backbone_steps: Natural = 0
+    backbone_share: float = 1.0
 
     # The network.
     meta_network: Literal["solved", "pooled"] = "solved"
@@ -26,15 +31,15 @@ class Settings(Checked):
     free_weights: bool = True
     latent: int = 32
     products: int = 64
-    tests: int = 31
-    kernel_features: int = 0
+    gates: int = 31
+    kernel_features: Natural = 0
     product_spread: float = 2.0
     input_width: int = 64
     task_width: int = 128
     meta_width: int = 128
     hyper_width: int = 128
     language_width: int = 64
-    language_layers: int = 0
+    language_layers: Natural = 0
     activation: Activation = "silu"
     modern: bool = True
     input_activation: bool = False
@@ -53,16 +58,16 @@ class Settings(Checked):
     loss_floor: float = 1e-3
 
     # The batches.
-    steps: int = 2500
+    steps: Natural = 2500
     tasks_per_step: int = 32
     input_sets: int = 8
-    probes: int = 32
+    queries: int = 32
     mappings_per_step: int = 12
     example_pairs: int = 60
-    probe_pairs: int = 8
+    query_pairs: int = 8
     most_examples: int = 2
     few_shot_share: float = 0.5
-    refresh_every: int = 1
+    refresh_every: Natural = 1
     questions_every: int = 1
 
     # The optimiser.
@@ -71,13 +76,12 @@ class Settings(Checked):
     optimiser: Literal["adam", "rmsprop"] = "adam"
     learning_rate: float = 5e-3
     weight_decay: float = 0.01
-    epochs: int = 4000
+    epochs: Natural = 4000
     meta_learning_rate: float = 1e-5
     meta_decay: float = 0.85
     meta_floor: float = 1e-7
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         if (self.schedule == "epochs") != (self.refresh_every == 0):
             raise InputError("refresh_every=0, once an epoch, goes with schedule='epochs' and only with it.")
         if self.meta_network == "solved" and self.task_network != "linear":
@@ -87,7 +91,15 @@ class Settings(Checked):
             )
 
 
-_COMPACT = Settings(
+FOR_CLASSES = HommSettings(
+    **asdict(FewShotSettings(steps=500, ways=10, tasks_per_step=8, learning_rate=1e-4, backbone_share=0.5)),
+    latent=96,
+    products=8,
+    gates=1,
+)
+"""For episodes that are drawn from labelled inputs, which are trained in the two stages of every classifier."""
+
+_COMPACT = HommSettings(
     meta_network="pooled",
     task_network="deep",
     task_width=48,
@@ -96,7 +108,7 @@ _COMPACT = Settings(
     questions_every=4,
     input_sets=4,
     mappings_per_step=8,
-    probe_pairs=4,
+    query_pairs=4,
     language_layers=1,
     loss_power=0.5,
     question_weight=0.3,
@@ -106,7 +118,7 @@ _COMPACT = Settings(
     refresh_every=50,
     learning_rate=2e-3,
 )
-_PAPER = Settings(
+_PAPER = HommSettings(
     meta_network="pooled",
     task_network="deep",
     latent=512,
@@ -122,6 +134,7 @@ _PAPER = Settings(
     question_weight=1.0,
     derived=False,
     behaviour_weight=0.0,
+    latent_weight=512.0,  # the authors sum a mapping's squared error over Z, and this multiplies its mean
     loss_power=1.0,
     few_shot_share=0.0,
     refresh_every=0,
@@ -131,14 +144,18 @@ _PAPER = Settings(
 )
 
 # Each preset for supervised tasks, and for tasks that are learned from rewards.
-_PRESETS: dict[str, tuple[Settings, Settings]] = {
+_PRESETS: dict[str, tuple[HommSettings, HommSettings]] = {
     "default": (
-        Settings(),
-        Settings(steps=500, product_spread=0.5, question_weight=12.0, input_sets=2, probes=256, mappings_per_step=6),
+        HommSettings(),
+        HommSettings(
+            steps=500, product_spread=0.5, question_weight=12.0, input_sets=2, queries=256, mappings_per_step=6
+        ),
     ),
     "compact": (
         _COMPACT,
-        replace(_COMPACT, steps=8000, input_sets=1, tasks_per_step=12, probes=128, most_examples=1, few_shot_share=0.3),
+        replace(
+            _COMPACT, steps=8000, input_sets=1, tasks_per_step=12, queries=128, most_examples=1, few_shot_share=0.3
+        ),
     ),
     "paper": (
         _PAPER,
@@ -156,14 +173,18 @@ _PRESETS: dict[str, tuple[Settings, Settings]] = {
 }
 
 
-def preset_settings(preset: str, signature: Signature, **overrides: Any) -> Settings:
+def preset_settings(preset: str, signature: Signature) -> HommSettings:
     if preset not in _PRESETS:
         raise InputError(f"Unknown preset {preset!r}; choose from {', '.join(_PRESETS)}.")
-    settings = _PRESETS[preset][signature.actions].changed(overrides)
-    if preset == "paper" and "latent_weight" not in overrides:
-        # The authors sum a mapping's squared error over Z, and `latent_weight` multiplies its mean.
-        settings = settings.changed({"latent_weight": settings.latent})
-    length, other = ("epochs", "steps") if settings.schedule == "epochs" else ("steps", "epochs")
+    return _PRESETS[preset][signature.actions]
+
+
+def overridden(settings: HommSettings, overrides: Mapping[str, Any]) -> HommSettings:
+    """With the user's changes, and those that follow from them."""
+    changed = settings.changed(overrides)
+    if settings.latent_weight == settings.latent and "latent_weight" not in overrides:  # it stays a sum over Z
+        changed = changed.changed({"latent_weight": changed.latent})
+    length, other = ("epochs", "steps") if changed.schedule == "epochs" else ("steps", "epochs")
     if other in overrides:
-        raise InputError(f"The {settings.schedule} schedule counts its length in {length}, not in {other}.")
-    return settings
+        raise InputError(f"The {changed.schedule} schedule counts its length in {length}, not in {other}.")
+    return changed

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional
 
-from homm.episodes import Rows, observed
+from homm.data.episodes import Rows, observed
 from homm.learners.homm.ridge import evidence_costs, left_out_errors, ridge, whiten
 from homm.learners.homm.task_networks import Embedding, LinearTaskNetwork, Readout, offset
 
@@ -51,13 +51,13 @@ class Prior(nn.Module):
 
     @classmethod
     def of_relations(
-        cls, task_network: LinearTaskNetwork, free: bool, identity: float, products: float, tests: float
+        cls, task_network: LinearTaskNetwork, free: bool, identity: float, products: float, gates: float
     ) -> Prior:
         """Centred on `identity` times the input, and at first wide on rescalings and linear functions."""
         latent, kernel = task_network.latent, task_network.kernel
         first = torch.arange(latent) == 0
-        spreads = [2.7] * (1 + latent) + [products] + [tests] * task_network.tests.out_features
-        sharing = (1,) * (1 + latent) + (task_network.products,) + (1,) * task_network.tests.out_features
+        spreads = [2.7] * (1 + latent) + [products] + [gates] * task_network.gates.out_features
+        sharing = (1,) * (1 + latent) + (task_network.products,) + (1,) * task_network.gates.out_features
         if kernel is not None:
             spreads += [2.7, 2.7]
             sharing += (latent, kernel.size - latent)
@@ -77,11 +77,17 @@ class Prior(nn.Module):
 
 
 def solve(
-    task_network: LinearTaskNetwork, prior: Prior, decoder: nn.Module, examples: Rows, start: Embedding | None = None
+    task_network: LinearTaskNetwork,
+    prior: Prior,
+    decoder: nn.Module,
+    examples: Rows,
+    start: Embedding | None = None,
+    widen: bool = False,
 ) -> Embedding:
     """The most probable z, given examples whose inputs lie in the latent space.
 
     With `start`, the prior is centred there, which updates an embedding with further examples.
+    With `widen`, the prior of the free weights is widened if the examples are unlike the trained ones.
     """
     readout = decoder.weight if isinstance(decoder, nn.Linear) else None
     start = prior.mean if start is None else start
@@ -94,7 +100,7 @@ def solve(
 
     regression = _Regression(task_network, prior, readout, features, residuals)
     z = regression.solve(spread)
-    if prior.training:
+    if not widen:
         return z
     # The prior suits the trained relations. A new one may lie far outside it and yet be plain from its
     # examples. A wider prior is used where it makes them much more probable.
@@ -104,7 +110,7 @@ def solve(
     if (wider == spread).all():
         return z
     other = regression.solve(wider)
-    errors = [regression.left_out(*own)[0].square().sum(dim=(-2, -1)) for own in ((z, spread), (other, wider))]
+    errors = [regression.left_out(*fit)[0].square().sum(dim=(-2, -1)) for fit in ((z, spread), (other, wider))]
     # The first solution may owe its small error to having trained on these pairs, so it never stands alone.
     return torch.where((errors[1] < errors[0]).unsqueeze(-1), other, (z + other) / 2)
 

@@ -13,8 +13,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional
 
-from homm.learners.homm.settings import Settings
-from homm.networks import FourierFeatures, activation, mlp
+from homm.learners.homm.settings import HommSettings
+from homm.nn.layers import FourierFeatures, activation, mlp
 
 Embedding = Float[Tensor, "*#task embedding"]
 Inputs = Float[Tensor, "*#task row latent"]
@@ -27,7 +27,7 @@ SHARPNESS = 10.0
 class DeepTaskNetwork(nn.Module):
     """The paper's pair: H is a deep network that generates every weight of a four-layer F."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: HommSettings) -> None:
         super().__init__()
         latent, width = settings.latent, settings.hyper_width
         self.residual = settings.modern
@@ -59,7 +59,7 @@ class DeepTaskNetwork(nn.Module):
 class ConditionedTaskNetwork(nn.Module):
     """The paper's ablation E.2: no H, and an F with fixed weights that takes z as a second input."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: HommSettings) -> None:
         super().__init__()
         self.residual = settings.modern
         self.from_input = nn.Linear(settings.latent, settings.hyper_width)
@@ -81,17 +81,17 @@ class LinearTaskNetwork(nn.Module):
     are free weights, which H adds to that mixture as they are.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: HommSettings) -> None:
         super().__init__()
         self.latent = settings.latent
         self.products = products = settings.products
-        tests = settings.tests
+        gates = settings.gates
         self.feature_count = 1 + self.latent + products
         # Random and fixed: learned factors bend to fit a mapping's few trained pairs, and fail elsewhere.
         self.factors: Tensor
         self.register_buffer("factors", torch.randn(self.latent, 2 * products) / products**0.25)
-        self.probes = nn.Linear(self.latent, self.latent)
-        self.tests = nn.Linear(self.latent, tests)
+        self.gate_projections = nn.Linear(self.latent, self.latent)
+        self.gates = nn.Linear(self.latent, gates)
         entries = torch.randn(self.latent - 1, self.feature_count, self.latent) / math.sqrt(self.feature_count)
         entries[:, -products:] = 0
         self.learned_entries = nn.Parameter(entries)
@@ -100,19 +100,20 @@ class LinearTaskNetwork(nn.Module):
         identity = functional.pad(torch.eye(self.latent), (0, 0, 1, products))
         self.register_buffer("identity_entry", identity.unsqueeze(0), persistent=False)
         self.kernel = FourierFeatures(self.latent, settings.kernel_features) if settings.kernel_features else None
-        self.free_count = self.feature_count + tests + (0 if self.kernel is None else self.kernel.size)
+        self.free_count = self.feature_count + gates + (0 if self.kernel is None else self.kernel.size)
 
     def features(self, v: Inputs, free: bool = False) -> Float[Tensor, "*task row feature"]:
         """φ: a constant, v itself, and products of its projections.
 
-        Free weights also get learned tests of whether parts of v are near zero, and the kernel's features.
+        Free weights also get the kernel's features, and learned gating features, which saturate unless a
+        projection of v is near zero.
         The dictionary would use those to memorise the trained tasks.
         """
         left, right = (v @ self.factors).chunk(2, dim=-1)
         parts = [torch.ones_like(v[..., :1]), v, left * right]
         if free:
-            nonzero = (SHARPNESS * self.probes(v)).abs().tanh()
-            parts.append(self.tests(nonzero).tanh() / SHARPNESS)
+            nonzero = (SHARPNESS * self.gate_projections(v)).abs().tanh()
+            parts.append(self.gates(nonzero).tanh() / SHARPNESS)
         if free and self.kernel is not None:
             parts.append(self.kernel(v))
         return torch.cat(parts, dim=-1)

@@ -13,29 +13,31 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from homm.episodes import Rows
-from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State
+from homm.data.episodes import Rows
+from homm.learners.fewshot import Features, FewShot, FewShotSettings, Outputs, State
 
 
 @dataclass(frozen=True)
-class LstmRecipe(Recipe):
+class LstmSettings(FewShotSettings):
     hidden: int = 128
     layers: int = 2
 
 
-class Lstm(FewShot[LstmRecipe]):
+class Lstm(FewShot[LstmSettings]):
     fixed_ways = ordered = True
-    defaults = LstmRecipe(steps=6000, tasks_per_step=64, inputs_per_step=120, learning_rate=4e-3)
+    defaults = LstmSettings(steps=6000, tasks_per_step=64, inputs_per_step=120, learning_rate=4e-3)
     for_regression: ClassVar[dict[str, Any]] = {"steps": 6000, "hidden": 64, "width": 32, "learning_rate": 8e-3}
 
     def build(self) -> None:
         settings = self.settings
-        self.recurrent = nn.LSTM(self.encoder.size + self.goal.size, settings.hidden, settings.layers, batch_first=True)
-        self.output = nn.Linear(settings.hidden, self.goal.size)
+        self.recurrent = nn.LSTM(
+            self.encoder.size + self.signature.outputs, settings.hidden, settings.layers, batch_first=True
+        )
+        self.output = nn.Linear(settings.hidden, self.signature.outputs)
 
     def adapt(self, examples: Rows) -> State:
         # A label is one number beside many features, so it is made as loud as they are.
-        previous = functional.pad(self.padded(examples.y), (0, 0, 1, 0)) * (8 if self.goal.classify else 1)
+        previous = functional.pad(self.padded(examples.y), (0, 0, 1, 0)) * (8 if self.signature.classes else 1)
         _, (hidden, cell) = self.recurrent(torch.cat([examples.x, previous[:, :-1]], dim=-1))
         return {"hidden": hidden.transpose(0, 1), "cell": cell.transpose(0, 1), "last": previous[:, -1:]}
 

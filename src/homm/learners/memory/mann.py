@@ -15,32 +15,32 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional
 
-from homm.episodes import Rows
-from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State
+from homm.data.episodes import Rows
+from homm.learners.fewshot import Features, FewShot, FewShotSettings, Outputs, State
 
 Memory = Float[Tensor, "task slot word"]
 USAGE_DECAY = 0.99
 
 
 @dataclass(frozen=True)
-class MannRecipe(Recipe):
+class MannSettings(FewShotSettings):
     hidden: int = 64
     slots: int = 64
     word: int = 80
 
 
-class Mann(FewShot[MannRecipe]):
+class Mann(FewShot[MannSettings]):
     fixed_ways = ordered = True
-    defaults = MannRecipe(steps=2000, learning_rate=4e-3)
+    defaults = MannSettings(steps=2000, learning_rate=4e-3)
 
     def build(self) -> None:
-        settings, size = self.settings, self.encoder.size + self.goal.size
+        settings, size = self.settings, self.encoder.size + self.signature.outputs
         self.controller = nn.LSTMCell(size + settings.word, settings.hidden)
         self.key = nn.Linear(settings.hidden + size, settings.word, bias=False)
         nn.init.orthogonal_(self.key.weight)
         self.write_gate = nn.Parameter(torch.tensor(-3.0))
         self.log_sharpness = nn.Parameter(torch.tensor(2.5))
-        self.output = nn.Linear(settings.hidden + settings.word, self.goal.size)
+        self.output = nn.Linear(settings.hidden + settings.word, self.signature.outputs)
 
     def adapt(self, examples: Rows) -> State:
         settings, tasks = self.settings, len(examples.x)
@@ -62,7 +62,7 @@ class Mann(FewShot[MannRecipe]):
         return {"memory": memory, "hidden": hidden, "cell": cell, "read": read}
 
     def answer(self, state: State, queries: Features) -> Outputs:
-        steps = functional.pad(queries, (0, self.goal.size))
+        steps = functional.pad(queries, (0, self.signature.outputs))
         read, hidden, cell = (state[name].repeat_interleave(steps.shape[1], 0) for name in ("read", "hidden", "cell"))
         hidden = self.controller(torch.cat([steps.flatten(0, 1), read], -1), (hidden, cell))[0]
         hidden = hidden.unflatten(0, steps.shape[:2])

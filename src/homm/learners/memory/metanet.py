@@ -15,34 +15,35 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional
 
-from homm.episodes import Rows
-from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State
+from homm.data.episodes import Rows
+from homm.learners.fewshot import Features, FewShot, FewShotSettings, Outputs, State
 from homm.learners.optimisation.coordinates import log_and_sign
-from homm.networks import mlp
+from homm.nn.layers import mlp
 
 
 @dataclass(frozen=True)
-class MetaNetRecipe(Recipe):
+class MetaNetSettings(FewShotSettings):
     hidden: int = 16
 
 
-class MetaNet(FewShot[MetaNetRecipe]):
+class MetaNet(FewShot[MetaNetSettings]):
     fixed_ways = True
-    defaults = MetaNetRecipe(steps=1200, tasks_per_step=24, learning_rate=5e-3)
+    takes_masks = True
+    defaults = MetaNetSettings(steps=1200, tasks_per_step=24, learning_rate=5e-3)
 
     def build(self) -> None:
         size, hidden = self.encoder.size, self.settings.hidden
         self.slow_representation = nn.Linear(size, hidden)
-        self.auxiliary = nn.Linear(hidden, self.goal.size)
+        self.auxiliary = nn.Linear(hidden, self.signature.outputs)
         self.to_key = nn.Linear(hidden, size, bias=False)
         nn.init.normal_(self.to_key.weight, std=0.01)
         self.base_input = nn.Linear(size, hidden)
-        self.slow_base = nn.Linear(hidden, self.goal.size)
+        self.slow_base = nn.Linear(hidden, self.signature.outputs)
         self.task_generator, self.example_generator = (mlp([2, 12, 12, 1], "leaky_relu") for _ in range(2))
         self.log_sharpness = nn.Parameter(torch.tensor(2.8))
 
     def adapt(self, examples: Rows) -> State:
-        x, y, shares = examples.x, self.padded(examples.y), self.weights(examples.y)
+        x, y, shares = examples.x, self.padded(examples.y), self.weights(examples)
         with torch.no_grad():  # gradients of the two cross-entropies, at the slow weights
             hidden = self.slow_representation(x).relu()
             back = (self.auxiliary(hidden).softmax(-1) - y) @ self.auxiliary.weight * (hidden > 0)

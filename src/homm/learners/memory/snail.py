@@ -12,33 +12,33 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from homm.episodes import Rows
-from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State
+from homm.data.episodes import Rows
+from homm.learners.fewshot import Features, FewShot, FewShotSettings, Outputs, State
 from homm.learners.memory.snail_blocks import SnailBody
 
 
 @dataclass(frozen=True)
-class SnailRecipe(Recipe):
+class SnailSettings(FewShotSettings):
     filters: int = 16
     keys: int = 64
 
 
-class Snail(FewShot[SnailRecipe]):
+class Snail(FewShot[SnailSettings]):
     fixed_ways = ordered = True
-    defaults = SnailRecipe(steps=2000)
+    defaults = SnailSettings(steps=2000)
     for_regression: ClassVar[dict[str, Any]] = {"steps": 5000, "width": 32, "keys": 16, "learning_rate": 5e-3}
 
     def build(self) -> None:
         settings = self.settings
-        length = 1 + settings.shots * (self.goal.size if self.goal.classify else 1)
-        self.body = SnailBody(self.encoder.size + self.goal.size, length, settings.filters, settings.keys)
-        self.output = nn.Linear(self.body.size, self.goal.size)
+        length = 1 + settings.shots * (self.signature.outputs if self.signature.classes else 1)
+        self.body = SnailBody(self.encoder.size + self.signature.outputs, length, settings.filters, settings.keys)
+        self.output = nn.Linear(self.body.size, self.signature.outputs)
 
     def adapt(self, examples: Rows) -> State:
-        labels = self.padded(examples.y) * (8 if self.goal.classify else 1)
+        labels = self.padded(examples.y) * (8 if self.signature.classes else 1)
         _, traces = self.body(torch.cat([examples.x, labels], dim=-1))
         return {f"trace {index}": own for index, own in enumerate(traces)}
 
     def answer(self, state: State, queries: Features) -> Outputs:
         traces = [state[f"trace {index}"] for index in range(len(state))]
-        return self.output(self.body.follow(functional.pad(queries, (0, self.goal.size)), traces))
+        return self.output(self.body.follow(functional.pad(queries, (0, self.signature.outputs)), traces))

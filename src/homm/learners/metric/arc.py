@@ -14,22 +14,23 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from homm.episodes import Rows
-from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State, balanced
-from homm.networks import mlp
+from homm.data.episodes import Rows
+from homm.learners.fewshot import Features, FewShot, FewShotSettings, Outputs, State, balanced
+from homm.nn.layers import mlp
 
 Maps = Float[Tensor, "pair place channel"]
 
 
 @dataclass(frozen=True)
-class ArcRecipe(Recipe):
+class ArcSettings(FewShotSettings):
     glimpses: int = 2
     grid: int = 2
     hidden: int = 96
 
 
-class Arc(FewShot[ArcRecipe]):
-    defaults = ArcRecipe(steps=2500, shots=1, queries=1, tasks_per_step=16, inputs_per_step=160, learning_rate=4e-3)
+class Arc(FewShot[ArcSettings]):
+    takes_masks = True
+    defaults = ArcSettings(steps=2500, shots=1, queries=1, tasks_per_step=16, inputs_per_step=160, learning_rate=4e-3)
 
     def build(self) -> None:
         channels, hidden = self.encoder.map_shape[0], self.settings.hidden

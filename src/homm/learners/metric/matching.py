@@ -12,21 +12,22 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from homm.episodes import Rows
-from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State, balanced
+from homm.data.episodes import Rows
+from homm.learners.fewshot import Features, FewShot, FewShotSettings, Outputs, State, balanced
 
 
 @dataclass(frozen=True)
-class MatchingRecipe(Recipe):
+class MatchingSettings(FewShotSettings):
     full_context: bool = False
     reads: int = 3
 
 
-class Matching(FewShot[MatchingRecipe]):
-    defaults = MatchingRecipe(steps=600, backbone_share=0.05)
+class Matching(FewShot[MatchingSettings]):
+    defaults = MatchingSettings(steps=600, backbone_share=0.05)
 
     def build(self) -> None:
         size, self.ordered = self.encoder.size, self.settings.full_context
+        self.takes_masks = not self.ordered
         self.log_sharpness = nn.Parameter(torch.tensor(2.8))
         if self.settings.full_context:
             self.context = nn.LSTM(size, size, batch_first=True, bidirectional=True)
@@ -44,7 +45,10 @@ class Matching(FewShot[MatchingRecipe]):
         if self.settings.full_context:
             queries = self._in_context(queries, keys)
         cosines = functional.normalize(queries, dim=-1) @ functional.normalize(keys, dim=-1).mT
-        return ((self.log_sharpness.exp() * cosines).softmax(-1) @ state["labels"] + 1e-30).log()
+        padding = ~state["labels"].any(-1).unsqueeze(1)
+        return (
+            (self.log_sharpness.exp() * cosines).masked_fill(padding, -torch.inf).softmax(-1) @ state["labels"] + 1e-30
+        ).log()
 
     def _in_context(self, queries: Features, keys: Features) -> Features:
         embedded, cell = queries, torch.zeros_like(queries).flatten(0, 1)

@@ -12,18 +12,19 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from homm.episodes import Rows
+from homm.data.episodes import Rows
 from homm.errors import InputError
-from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State, prototypes
+from homm.learners.fewshot import Features, FewShot, FewShotSettings, Outputs, State, prototypes
 
 
 @dataclass(frozen=True)
-class ProtoRecipe(Recipe):
+class ProtoSettings(FewShotSettings):
     all_orientations: bool = False
 
 
-class ProtoNet(FewShot[ProtoRecipe]):
-    defaults = ProtoRecipe(steps=0, backbone_share=0.1)
+class ProtoNet(FewShot[ProtoSettings]):
+    takes_masks = True
+    defaults = ProtoSettings(steps=0, backbone_share=0.1)
 
     def build(self) -> None:
         if self.settings.all_orientations and len(self.encoder.input_shape) != 3:
@@ -31,10 +32,13 @@ class ProtoNet(FewShot[ProtoRecipe]):
 
     def embed(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input feature"]:
         """With `all_orientations`, distances are averaged over the eight ways to turn and mirror both images."""
-        if self.training or not self.settings.all_orientations:
+        if not self.settings.all_orientations:
             return self.encoder(x)
         views = [side.rot90(turns, (2, 3)) for side in (x, x.flip(3)) for turns in range(4)]
         return torch.cat([self.encoder(view) for view in views], dim=-1) / len(views) ** 0.5
+
+    def embed_pool(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input feature"]:
+        return self.encoder(x)
 
     def rows_at_once(self, examples: int) -> int:
         return 4096

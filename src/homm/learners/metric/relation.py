@@ -14,18 +14,19 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional
 
-from homm.episodes import Rows
-from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State, prototypes
+from homm.data.episodes import Rows
+from homm.learners.fewshot import Features, FewShot, FewShotSettings, Outputs, State, prototypes
 
 
 @dataclass(frozen=True)
-class RelationRecipe(Recipe):
+class RelationSettings(FewShotSettings):
     deeper: bool = False
     filters: int = 256
 
 
-class Relation(FewShot[RelationRecipe]):
-    defaults = RelationRecipe(steps=2500, ways=10, tasks_per_step=12)
+class Relation(FewShot[RelationSettings]):
+    takes_masks = True
+    defaults = RelationSettings(steps=2500, ways=10, tasks_per_step=12)
 
     def build(self) -> None:
         (channels, *sides), filters = self.encoder.shape, self.settings.filters

@@ -10,12 +10,13 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional
 
-from homm.episodes import Episodes, Rows
-from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State, balanced
+from homm.data.episodes import Episodes, Rows, masked_mean
+from homm.learners.fewshot import Features, FewShot, FewShotSettings, Outputs, State, balanced
 
 
-class Siamese(FewShot[Recipe]):
-    defaults = Recipe(steps=600, shots=1, learning_rate=1e-2, backbone_share=0.02)
+class Siamese(FewShot[FewShotSettings]):
+    takes_masks = True
+    defaults = FewShotSettings(steps=600, shots=1, learning_rate=1e-2, backbone_share=0.02)
 
     def build(self) -> None:
         size = self.encoder.size
@@ -34,6 +35,9 @@ class Siamese(FewShot[Recipe]):
         return self.same(state["examples"], queries) @ state["labels"]
 
     def task_losses(self, episodes: Episodes) -> Float[Tensor, " task"]:
-        examples, probes = episodes.examples, episodes.probes
-        odds, truth = self.same(examples.x, probes.x), probes.y @ examples.y.mT
-        return functional.binary_cross_entropy_with_logits(odds, truth, reduction="none").mean(dim=(1, 2))
+        examples, queries = episodes.examples, episodes.queries
+        odds, truth = self.same(examples.x, queries.x), queries.y @ examples.y.mT
+        errors = functional.binary_cross_entropy_with_logits(odds, truth, reduction="none")
+        if examples.mask is None or queries.mask is None:
+            return errors.mean(dim=(1, 2))
+        return masked_mean(errors.flatten(1), (queries.mask.unsqueeze(2) & examples.mask.unsqueeze(1)).flatten(1))

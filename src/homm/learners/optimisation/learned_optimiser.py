@@ -18,10 +18,10 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from homm import processes
-from homm.episodes import Problems
+from homm.data.episodes import Problems
 from homm.learners.base import Learner, Losses, Stage, one_cycle
 from homm.learners.optimisation.coordinates import log_and_sign
-from homm.settings import Checked
+from homm.settings import Natural, Settings
 
 Memory = tuple[Float[Tensor, "*layer weight _"], ...]
 """For each weight, the LSTM's hidden and cell states, and running means of the gradient, its square and 1."""
@@ -30,23 +30,23 @@ LAYERS, AVERAGING = 2, 0.05
 
 
 @dataclass(frozen=True)
-class OptimiserRecipe(Checked):
+class OptimiserSettings(Settings):
     problems: Literal["quadratics", "networks"] = "networks"
     hidden: int = 20
     horizon: int = 100
     unroll: int = 20
     first_order: bool = False
     step_size: float = 0.3
-    steps: int = 600
+    steps: Natural = 600
     tasks_per_step: int = 4
     learning_rate: float = 1e-2
 
 
 class LearnedOptimiser(Learner[Problems]):
-    settings: OptimiserRecipe
-    defaults: ClassVar[OptimiserRecipe] = OptimiserRecipe()
+    settings: OptimiserSettings
+    defaults: ClassVar[OptimiserSettings] = OptimiserSettings()
 
-    def __init__(self, settings: OptimiserRecipe) -> None:
+    def __init__(self, settings: OptimiserSettings) -> None:
         super().__init__()
         self.settings = settings
         self.recurrent = nn.LSTM(4, settings.hidden, LAYERS)

@@ -15,15 +15,16 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from homm.backbones.per_task import per_task
-from homm.episodes import Rows
-from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State
+from homm.data.episodes import Episodes, Rows
+from homm.errors import InputError
+from homm.learners.fewshot import Features, FewShot, FewShotSettings, Mask, Outputs, State
+from homm.nn.per_task import per_task
 
 WEIGHTS_AT_ONCE, NUMBERS_AT_ONCE, LEAST_ROWS = 2**21, 2**17, 32  # each task has a copy of every weight
 
 
 @dataclass(frozen=True)
-class MamlRecipe(Recipe):
+class MamlSettings(FewShotSettings):
     inner_steps: int = 2
     test_steps: int = 2
     inner_rate: float = 0.01
@@ -33,8 +34,8 @@ class MamlRecipe(Recipe):
     shared_head: bool = True
 
 
-class Maml(FewShot[MamlRecipe]):
-    defaults = MamlRecipe(steps=300, shots=1, tasks_per_step=8, learning_rate=2e-4, backbone_share=0.5)
+class Maml(FewShot[MamlSettings]):
+    defaults = MamlSettings(steps=300, shots=1, tasks_per_step=8, learning_rate=2e-4, backbone_share=0.5)
     for_regression: ClassVar[dict[str, Any]] = {
         "steps": 5000,
         "inner_steps": 5,
@@ -46,8 +47,8 @@ class Maml(FewShot[MamlRecipe]):
     }
 
     def build(self) -> None:
-        self.fixed_ways = not self.settings.shared_head
-        self.head = nn.Linear(self.encoder.size, 1 if self.settings.shared_head else self.goal.size)
+        self.fixed_ways, self.takes_masks = not self.settings.shared_head, not self.settings.transductive
+        self.head = nn.Linear(self.encoder.size, 1 if self.settings.shared_head else self.signature.outputs)
         if self.settings.shared_head:
             nn.init.zeros_(self.head.weight)
         self.tasks_at_once = WEIGHTS_AT_ONCE // sum(p.numel() for p in self.parameters())
@@ -59,22 +60,36 @@ class Maml(FewShot[MamlRecipe]):
     def embed(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input ..."]:
         return x
 
-    def adapt(self, examples: Rows) -> State:
+    def task_losses(self, episodes: Episodes) -> Float[Tensor, " task"]:
+        outputs = self.outputs(episodes.examples, episodes.queries.x, steps=self.settings.inner_steps)
+        return self.query_losses(outputs, episodes.queries)
+
+    def outputs(self, examples: Rows, queries: Features, query_mask: Mask = None, **how: Any) -> Outputs:
+        if self.settings.transductive and query_mask is not None:
+            raise InputError("A transductive MAML takes its statistics from the queries, so they cannot be padded.")
+        return super().outputs(examples, queries, **how)
+
+    def adapt(self, examples: Rows, steps: int | None = None) -> State:
+        """By `test_steps` steps of gradient descent, unless `steps` is given."""
         if torch.is_inference_mode_enabled():  # the inner loop needs autograd, which that mode rules out
             with torch.inference_mode(False), torch.no_grad():
-                return self.adapt(examples.each(torch.clone))
+                return self.adapt(examples.each(torch.clone), steps)
         settings, (tasks, _, ways) = self.settings, examples.y.shape
         start = {f"backbone.{name}": p for name, p in self.encoder.backbone.named_parameters() if p.requires_grad}
         head = {f"head.{name}": p[:ways].expand(ways, *p.shape[1:]) for name, p in self.head.named_parameters()}
         rates = dict.fromkeys(start, settings.inner_rate) | dict.fromkeys(head, settings.head_rate)
-        meta, shares = torch.is_grad_enabled(), self.weights(examples.y)
+        meta, shares = torch.is_grad_enabled(), self.weights(examples)
         state = {name: weight.expand(tasks, *weight.shape) for name, weight in (start | head).items()}
-        for _ in range(settings.inner_steps if self.training else settings.test_steps):
-            if not meta:
-                state = {name: weight.detach().requires_grad_() for name, weight in state.items()}
+        for _ in range(steps or settings.test_steps):
+            state = {
+                name: weight if meta and weight.requires_grad else weight.detach().requires_grad_()
+                for name, weight in state.items()
+            }
             with torch.enable_grad():
                 # Each task has its own copy of the weights, so the sum's gradient is each task's own.
-                loss = (self.errors(self.answer(state, examples.x), examples.y) * shares).sum()
+                loss = (
+                    self.errors(self.among_present(self.answer(state, examples.x), examples), examples.y) * shares
+                ).sum()
             second = meta and not settings.first_order
             slopes = torch.autograd.grad(loss, list(state.values()), create_graph=second, materialize_grads=True)
             state = {
@@ -84,7 +99,9 @@ class Maml(FewShot[MamlRecipe]):
         return state
 
     def answer(self, state: State, queries: Features) -> Outputs:
-        backbone = {name.removeprefix("backbone."): own for name, own in state.items() if name.startswith("backbone.")}
+        backbone = {
+            name.removeprefix("backbone."): weight for name, weight in state.items() if name.startswith("backbone.")
+        }
         features = per_task(self.encoder.backbone, backbone, queries, self.settings.transductive).flatten(2)
         # Running statistics, since those of the batch would mix tasks.
         features = self.encoder.finish(features.flatten(0, 1), running=True).view(features.shape)

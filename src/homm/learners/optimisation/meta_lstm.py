@@ -13,19 +13,20 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from homm.episodes import Rows
-from homm.learners.fewshot import Features, FewShot, Outputs, Recipe, State
+from homm.data.episodes import Rows
+from homm.learners.fewshot import Features, FewShot, FewShotSettings, Outputs, State
 from homm.learners.optimisation.coordinates import log_and_sign
 
 
 @dataclass(frozen=True)
-class MetaLstmRecipe(Recipe):
+class MetaLstmSettings(FewShotSettings):
     inner_steps: int = 4
     hidden: int = 12
 
 
-class MetaLstm(FewShot[MetaLstmRecipe]):
-    defaults = MetaLstmRecipe(steps=600, tasks_per_step=16, learning_rate=1e-2)
+class MetaLstm(FewShot[MetaLstmSettings]):
+    takes_masks = True
+    defaults = MetaLstmSettings(steps=600, tasks_per_step=16, learning_rate=1e-2)
 
     def build(self) -> None:
         self.start = nn.Parameter(torch.zeros(self.encoder.size + 1))
@@ -36,12 +37,12 @@ class MetaLstm(FewShot[MetaLstmRecipe]):
             self.gates.bias.copy_(torch.tensor([4.0, -2.0]))
 
     def adapt(self, examples: Rows) -> State:
-        x, y, shares = functional.pad(examples.x, (0, 1), value=1.0), examples.y, self.weights(examples.y)
+        x, y, shares = functional.pad(examples.x, (0, 1), value=1.0), examples.y, self.weights(examples)
         weights = self.start.expand(len(y), y.shape[-1], -1)
         gates, memory = weights.new_zeros(*weights.shape, 2), None
         for _ in range(self.settings.inner_steps):
             with torch.no_grad():
-                outputs = x @ weights.mT
+                outputs = self.among_present(x @ weights.mT, examples)
                 loss = (self.errors(outputs, y) * shares).sum(-1)
                 misses = outputs.softmax(-1) - y
                 slopes = (misses * shares.unsqueeze(-1)).mT @ x

@@ -18,21 +18,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from homm import processes
-from homm.episodes import Bandits
+from homm.data.episodes import Bandits
 from homm.learners.base import Learner, Losses, Stage, one_cycle
-from homm.networks import mlp
-from homm.settings import Checked
+from homm.nn.layers import mlp
+from homm.settings import Natural, Settings
 
 Arms = Int[Tensor, "bandit pull"]
 Observations = Float[Tensor, "bandit pull observation"]
 
 
 @dataclass(frozen=True)
-class PolicyRecipe(Checked):
+class PolicySettings(Settings):
     arms: int = 5
     pulls: int = 100
     hidden: int = 48
-    steps: int = 2500
+    steps: Natural = 2500
     tasks_per_step: int = 128
     learning_rate: float = 8e-3
     trace_decay: float = 0.5
@@ -61,10 +61,10 @@ class Critic(nn.Module):
 class Policy(Learner[Bandits]):
     """A subclass gives logits for the arms: one pull at a time in play, and for a whole history in training."""
 
-    settings: PolicyRecipe
-    defaults: ClassVar[PolicyRecipe]
+    settings: PolicySettings
+    defaults: ClassVar[PolicySettings]
 
-    def __init__(self, settings: PolicyRecipe) -> None:
+    def __init__(self, settings: PolicySettings) -> None:
         super().__init__()
         self.settings, self.critic = settings, Critic()
         self.observation_size = 2 * settings.arms + 1

@@ -7,16 +7,16 @@ from typing import Any
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from homm.learners.reinforcement.policy import Observations, Policy, PolicyRecipe
-from homm.networks import mlp
+from homm.learners.reinforcement.policy import Observations, Policy, PolicySettings
+from homm.nn.layers import mlp
 
 
 class Rl2(Policy):
     """An LSTM, as in Wang et al."""
 
-    defaults = PolicyRecipe()
+    defaults = PolicySettings()
 
-    def __init__(self, settings: PolicyRecipe) -> None:
+    def __init__(self, settings: PolicySettings) -> None:
         super().__init__(settings)
         self.recurrent = nn.LSTM(self.observation_size, settings.hidden, batch_first=True)
         self.output = mlp([settings.hidden, settings.hidden, settings.arms], "silu")

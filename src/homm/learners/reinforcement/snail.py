@@ -8,13 +8,13 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from homm.learners.memory.snail_blocks import SnailBody
-from homm.learners.reinforcement.policy import Observations, Policy, PolicyRecipe
+from homm.learners.reinforcement.policy import Observations, Policy, PolicySettings
 
 
 class SnailPolicy(Policy):
-    defaults = PolicyRecipe(hidden=12, steps=1000, tasks_per_step=64, learning_rate=5e-3)
+    defaults = PolicySettings(hidden=12, steps=1000, tasks_per_step=64, learning_rate=5e-3)
 
-    def __init__(self, settings: PolicyRecipe) -> None:
+    def __init__(self, settings: PolicySettings) -> None:
         super().__init__(settings)
         self.body = SnailBody(self.observation_size, settings.pulls, settings.hidden, settings.hidden)
         self.output = nn.Linear(self.body.size, settings.arms)

@@ -1,1 +1,0 @@
-"""What users hold: models, tasks and mappings, in their own units."""

@@ -1,1 +1,0 @@
-"""Networks that turn inputs into features, for the few-shot learners."""

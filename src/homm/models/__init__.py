@@ -1,0 +1,1 @@
+"""What users hold: models, tasks and mappings, and `train`, `load` and `build`, which make them."""

@@ -1,0 +1,92 @@
+"""Adapts to many tasks and answers their queries, in batches of bounded size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from homm.data.episodes import Rows
+from homm.data.padding import chunks, groups, pad
+from homm.errors import InputError
+from homm.learners.fewshot import State
+from homm.models.inputs import Examples
+from homm.models.trained import Trained
+
+SHARED_GAIN = 8  # queries that tasks share are held once, so this many times more can be answered in a pass
+Answers = Float[np.ndarray, "row output"]
+
+
+def adapt(model: Trained, tasks: Sequence[Examples]) -> list[State]:
+    """Each task's state. Tasks are padded to one length if the learner takes masks, and else grouped by length."""
+    learner, device, states = model.supervised, model.device, dict[int, State]()
+    most, ways = learner.most_ways, max(task.y.shape[1] for task in tasks)
+    if learner.signature.classes and most is not None and ways > most:
+        raise InputError(
+            f"This {model.spec.learner} model tells at most {most} classes apart, and the examples have {ways}. "
+            f"Train it with ways={ways}, or use a learner that takes any number, such as protonet."
+        )
+    lengths = np.array([len(task.y) for task in tasks])
+    with model.evaluating():
+        for group in groups(task.y.shape[learner.takes_masks :] for task in tasks):
+            for chunk in (group[part] for part in chunks(lengths[group], learner.rows_at_once)):
+                x, y, actions, *_ = zip(*(tasks[position] for position in chunk), strict=True)
+                features, mask = pad(model.embed(_joined(x)), lengths[chunk])
+                taken = None if actions[0] is None else pad(_joined(actions).to(device), lengths[chunk])[0]
+                rows = Rows(features, pad(_joined(y).to(device), lengths[chunk])[0], mask, taken)
+                state = learner.adapt(learner.in_reading_order(learner.scale_targets(rows)))
+                parts = zip(*(finite(part.detach()).unbind() for part in state.values()), strict=True)
+                states.update(zip(chunk, (dict(zip(state, part, strict=True)) for part in parts), strict=True))
+    return [states[position] for position in range(len(tasks))]
+
+
+def answer_each(model: Trained, states: Sequence[State], examples: int, queries: Sequence[np.ndarray]) -> list[Answers]:
+    """Each task at its own inputs. The states have one shape, and come from about this many examples."""
+    lengths, most, answers = (
+        np.array(list(map(len, queries))),
+        model.supervised.rows_at_once(examples),
+        dict[int, Answers](),
+    )
+    for chunk in chunks(lengths, lambda _: most):
+        x = _joined([queries[position] for position in chunk])
+        outputs = np.empty((len(chunk), 0, 0))
+        if len(x):
+            features, _ = pad(model.embed(x), lengths[chunk])
+            outputs = _answer(model, [states[position] for position in chunk], features, most, shared=False)
+        answers.update((position, rows[: lengths[position]]) for position, rows in zip(chunk, outputs, strict=True))
+    return [answers[position] for position in range(len(states))]
+
+
+def answer_shared(
+    model: Trained, states: Sequence[State], examples: int, features: Float[Tensor, "row ..."]
+) -> Iterator[Answers]:
+    """The same, with every task at these embedded inputs."""
+    most = model.supervised.rows_at_once(examples)
+    step = max(1, most * (SHARED_GAIN if model.supervised.shares_queries else 1) // min(len(features), most))
+    for start in range(0, len(states), step):
+        yield from _answer(model, states[start : start + step], features.unsqueeze(0), most, shared=True)
+
+
+def finite(values: Tensor) -> Tensor:
+    if not values.isfinite().all():
+        raise InputError("The result overflowed: the values given lie far outside those the model was trained on.")
+    return values
+
+
+def _answer(
+    model: Trained, states: Sequence[State], features: Float[Tensor, "#task row ..."], most_rows: int, shared: bool
+) -> Float[np.ndarray, "task row output"]:
+    learner = model.supervised
+    with model.evaluating():
+        state = {name: torch.stack([task[name] for task in states]).to(features.device) for name in states[0]}
+        if shared and not learner.shares_queries:
+            features = features.expand(len(states), *features.shape[1:])
+        outputs = finite(torch.cat([learner.answer(state, part) for part in features.split(most_rows, dim=1)], dim=1))
+        return (outputs if learner.signature.classes else learner.scaling.targets.undo(outputs)).cpu().numpy()
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> Tensor:
+    return torch.from_numpy(np.concatenate(arrays))

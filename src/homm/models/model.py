@@ -1,0 +1,211 @@
+"""A trained learner, as its users see it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, overload
+
+import msgspec
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+
+from homm.data.dataset import TaskDataset
+from homm.data.episodes import Kind
+from homm.data.recorded import task_name
+from homm.domains.base import Domain
+from homm.errors import InputError, RunError, suggestion
+from homm.models import inference
+from homm.models.inputs import Examples, Layout, check_examples
+from homm.models.spec import Spec, build_module
+from homm.models.store import Store, read_inferred
+from homm.models.tasks import About, Mapping, Task, Tasks, common_layout, gathered
+from homm.models.trained import Trained
+from homm.nn.layers import seeded
+from homm.runs.contents import Contents, Curves, Record
+from homm.runs.folder import REPORT, RESULTS, STORE, WEIGHTS, Location, new_run, read_settings, write_json
+from homm.runs.serialiser import load_weights, reading, write_model
+from homm.training.devices import default_device
+
+Question = str | Iterable[tuple[Task, bool]]
+
+
+class Model(Trained):
+    """Adapts to tasks and, if it is HoMM, relates them. Using it never changes it.
+
+    Get one from `homm.train` or `homm.load`; or wrap a module from `homm.build`, as `homm.Model(module)`.
+    """
+
+    @cached_property
+    def store(self) -> Store:
+        """Named tasks and mappings, which are saved with it."""
+        return Store(self)
+
+    def adapt(self, x: Any, y: Any = None, actions: Any = None, *, encoding: str | None = None) -> Task:
+        """The task that these examples show. With `actions`, `y` is the reward that each one earned.
+
+        For images, `x` alone may be a folder or a zip of classes; `encoding` is that of the names in a zip.
+        """
+        return self.adapt_checked([check_examples(self.supervised, x, y, actions, encoding=encoding)])[0]
+
+    def adapt_many(self, data: Iterable[tuple[Any, ...]]) -> Tasks:
+        """A task for each (x, y) or (x, y, actions), in batched passes. Their sizes may differ."""
+        checked, like, learner = [], Layout(), self.supervised
+        for index, task in enumerate(data):
+            try:
+                if not isinstance(task, tuple | list) or len(task) not in (2, 3):
+                    raise InputError(f"expected (x, y) or (x, y, actions); got {type(task).__name__}.")
+                checked.append(check_examples(learner, *task, like=like))  # type: ignore[misc]
+            except InputError as error:
+                raise InputError(f"Task {index}: {error}") from None
+            layout = checked[-1].layout  # the first data frame decides the order of the columns
+            like = Layout(like.columns or layout.columns, like.target_columns or layout.target_columns)
+        if not checked:
+            raise InputError("adapt_many was given no tasks.")
+        return self.adapt_checked(checked)
+
+    def adapt_checked(self, tasks: list[Examples]) -> Tasks:
+        about = [About(task.classes, len(task.y), task.layout) for task in tasks]
+        return Tasks(self, inference.adapt(self, tasks), about)
+
+    def task(self, name: Any) -> Task:
+        """The task of a `TaskDataset` that has this name; or in a domain, the one that this phrase describes."""
+        if self.spec.source != TaskDataset.name:
+            return Task(self, [{"embedding": self._read("task", name)}], [About()])
+        if not isinstance(task := self.store.get(text := task_name(name)), Task):
+            raise InputError(f"This model keeps no task {text!r}.{suggestion(text, self.store)}")
+        return task
+
+    def mapping(self, cue: str | Iterable[tuple[Task, Task] | tuple[Tasks, Tasks]]) -> Mapping:
+        """The meta-mapping that a name or a phrase gives, or that (source, target) pairs of tasks show.
+
+        Classifiers' classes are paired by their labels.
+        """
+        learner = self.homm("has mappings")
+        if isinstance(cue, str):
+            if self.spec.source == TaskDataset.name and isinstance(named := self.store.get(cue), Mapping):
+                return named
+            return Mapping(self, [{"embedding": self._read("mapping", cue)}], [About()])
+        sources, targets = (gathered(self, side) for side in _two_columns(cue, "(source task, target task)"))
+        if len(sources) != len(targets):
+            raise InputError(f"There are {len(sources)} source tasks, but {len(targets)} targets.")
+        layout = common_layout(about.layout for about in (*sources.about, *targets.about))
+        before, after = _paired_classes(sources, targets) if learner.signature.classes else (sources.z, targets.z)
+        with self.evaluating():
+            z = inference.finite(learner.infer_mapping(before, after))
+        return Mapping(self, [{"embedding": z}], [About(layout=layout)])
+
+    @overload
+    def classify(self, tasks: Task, question: Question) -> bool: ...
+    @overload
+    def classify(self, tasks: Iterable[Task], question: Question) -> Bool[np.ndarray, " task"]: ...
+    def classify(self, tasks: Task | Iterable[Task], question: Question) -> Any:
+        """Answer a yes-or-no question, given as a phrase or as (task, answer) pairs, about one task or many."""
+        return self.classify_proba(tasks, question) > 0.5
+
+    def classify_proba(self, tasks: Task | Iterable[Task], question: Question) -> Any:
+        """The probability of yes."""
+        learner, asked = self.homm("answers questions about tasks"), gathered(self, tasks)
+        if learner.signature.classes:
+            raise InputError("Questions are about tasks whose targets are numbers, and these have classes.")
+        with self.evaluating():
+            if isinstance(question, str):
+                z = self._read("question", question)
+            else:
+                given, answers = _two_columns(question, "(task, True or False)")
+                if wrong := [answer for answer in answers if np.ndim(answer) or answer not in (0, 1)]:
+                    raise InputError(f"An answer must be True or False; got {wrong[0]!r}.")
+                shown, truth = gathered(self, given), torch.tensor(list(map(bool, answers)), device=self.device)
+                common_layout(about.layout for about in (*shown.about, *asked.about))
+                z = learner.infer_question(shown.z, truth)
+            chances = learner.answer_question(z, asked.z).sigmoid().cpu().numpy()
+        return float(chances[0]) if isinstance(tasks, Task) else chances
+
+    def load_task(self, path: Location) -> Any:
+        """Open a task, a batch of tasks or a mapping that was saved from this model."""
+        items = read_inferred(Path(path).expanduser(), self)
+        if list(items) != [""]:
+            raise RunError(f"{path} is a store. homm.load opens it with its run, as model.store.")
+        return items[""]
+
+    def save(self, out: Location, overwrite: bool = False) -> None:
+        """Write a run folder. Saving to this model's own folder updates only the store."""
+        folder = Path(out).expanduser()
+        if not self._is_in(folder):
+            with new_run(folder, overwrite) as staging:
+                self.write(staging)
+                self.write_report(staging)
+        self.store.write(folder / STORE)
+
+    def write(self, folder: Path, **about: Any) -> None:
+        write_model(folder, replace(self.contents(), fingerprint=self.fingerprint), **about)
+        self.store.write(folder / STORE)
+
+    def write_report(self, folder: Path) -> None:
+        # Plotting takes half a second to import, and loading a model does not need it.
+        from homm.report.page import Section, write_page
+        from homm.report.plots import learning_curves
+
+        spec, curves = self.spec, self.record.curves
+        write_json(folder / RESULTS, {"curves": curves})
+        sections = [Section("Learning curves", "Training losses.", figure=learning_curves([curves]))]
+        title = " on ".join(filter(None, (spec.learner, spec.source)))
+        write_page(folder / REPORT, title, f"The {spec.preset} preset, seed {spec.seed}.", sections)
+
+    @classmethod
+    def restore(
+        cls, folder: Path, spec: Spec, contents: Contents, backbone: nn.Module | None, domain: Domain | None
+    ) -> Self:
+        with seeded(spec.seed):
+            module = build_module(spec, backbone, domain)
+        load_weights(module, contents.files[WEIGHTS], contents.migrated, folder)
+        with reading(folder):
+            curves = msgspec.json.decode(contents.notes.get("curves", "{}"), type=Curves)
+            record = Record(curves, float(contents.notes.get("seconds", 0)), contents.notes.get("data", ""))
+        model = cls(module.to(default_device()), record, fingerprint=contents.fingerprint, private=True)
+        model.store.read(folder / STORE)
+        return model
+
+    def _is_in(self, folder: Path) -> bool:
+        try:
+            return read_settings(folder).get("fingerprint") == self.fingerprint and (folder / WEIGHTS).exists()
+        except RunError:
+            return False
+
+    def _read(self, kind: Kind, phrase: str) -> Float[Tensor, " embedding"]:
+        learner = self.homm("reads phrases")
+        phrases = learner.grammar.encode(kind, [phrase]).to(self.device)
+        assert learner.language_encoder is not None
+        with self.evaluating():
+            return inference.finite(learner.language_encoder(phrases)[0])
+
+    def __repr__(self) -> str:
+        trained_on = f" on {self.spec.source}" if self.spec.source else ""
+        return f"<homm.{type(self).__name__} {self.fingerprint[:8]}: {self.spec.learner}{trained_on}>"
+
+
+def _paired_classes(sources: Tasks, targets: Tasks) -> tuple[Float[Tensor, "1 class latent"], ...]:
+    """The embeddings of the classes that both tasks of a pair have, as those of one pair of tasks."""
+    before, after = [], []
+    for source, target in zip(sources, targets, strict=True):
+        labels = {label: position for position, label in enumerate(target.classes.tolist())}
+        shared = {position: labels[label] for position, label in enumerate(source.classes.tolist()) if label in labels}
+        before.append(source.z[list(shared)])
+        after.append(target.z[list(shared.values())])
+    if not any(map(len, before)):
+        raise InputError("No source task has a class in common with its target. Classes are paired by their labels.")
+    return torch.cat(before)[None], torch.cat(after)[None]
+
+
+def _two_columns(pairs: Any, form: str) -> tuple[list[Any], list[Any]]:
+    rows = list(pairs) if isinstance(pairs, Iterable) else [pairs]
+    if not rows:
+        raise InputError(f"There are no examples; give at least one {form} pair.")
+    for index, row in enumerate(rows):
+        if not isinstance(row, tuple | list) or len(row) != 2:
+            raise InputError(f"Expected a phrase or a list of {form} pairs; item {index} is {type(row).__name__}.")
+    return [row[0] for row in rows], [row[1] for row in rows]

@@ -1,0 +1,46 @@
+"""Keeps a data set's tasks and mappings in its model's store, under their names."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from homm.data.dataset import TaskDataset
+from homm.errors import InputError
+from homm.learners.homm.network import Homm
+from homm.models.inputs import Examples, Layout
+from homm.models.model import Model
+
+MOST_BYTES = 4 * 2**30
+
+
+def keep(model: Model, data: TaskDataset) -> None:
+    tasks = model.adapt_checked([_examples(model, data, position) for position in range(len(data))])
+    model.store.update(zip(data.names, tasks, strict=True))
+    if isinstance(model.learner, Homm):
+        for name, pairs in data.pairs.items():
+            model.store[name] = model.mapping([(tasks[pairs[:, 0]], tasks[pairs[:, 1]])])
+
+
+def check_room(model: Model, data: TaskDataset) -> None:
+    """Refuse before training if the tasks would be too large to keep, as MAML's can be: each has every weight."""
+    typical = model.adapt_checked([_examples(model, data, int(data.counts.argsort()[len(data) // 2]))])
+    size = len(data) * sum(part.nbytes for part in typical.states[0].values())
+    if size > MOST_BYTES:
+        raise InputError(
+            f"Keeping the {len(data):,} trained tasks by name would take {size / 2**30:.0f} GB, over the limit of "
+            f"{MOST_BYTES >> 30} GB. Pass keep_tasks=False, and adapt to those you need afterwards."
+        )
+
+
+def _examples(model: Model, data: TaskDataset, position: int) -> Examples:
+    """All of a task's rows; or for a reader of sequences, a random choice of as many as it was trained on."""
+    learner, signature, count = model.supervised, data.signature, data.counts[position]
+    most = learner.settings.shots * (signature.outputs if signature.classes else 2)
+    most = most if learner.ordered else learner.most_examples
+    rows = np.arange(count) if count <= most else np.sort(np.random.default_rng(0).permutation(count)[:most])
+    rows, layout = rows + data.starts[position], Layout(signature.columns, signature.target_columns, signature.window)
+    if data.labels is None:
+        return Examples(data.x[rows], data.y[rows], layout=layout)
+    codes = np.unique(data.y[rows])
+    one_hot = (data.y[rows, None] == codes).astype(np.float32)
+    return Examples(data.x[rows], one_hot, None, [data.labels[code] for code in codes], layout)

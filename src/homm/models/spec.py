@@ -1,0 +1,123 @@
+"""All of a model but its weights, and the module that is built from that."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import msgspec
+import torch
+from torch import nn
+
+from homm.data.episodes import Kind
+from homm.data.signature import Signature
+from homm.domains.base import Domain
+from homm.errors import InputError
+from homm.learners.base import Learner
+from homm.learners.homm.network import Homm, input_network
+from homm.learners.names import learner_class
+from homm.nn.conv4 import Conv4
+from homm.nn.dense import Dense
+from homm.nn.encoder import Encoder
+from homm.nn.pretrained import recorded
+from homm.nn.resnet6 import ResNet6
+from homm.nn.resnet12 import ResNet12
+from homm.nn.scaling import Scaling
+
+CUSTOM, DOMAIN, MLP = "own", "domain", "mlp"
+"""The backbones that are a user's module, a domain's encoder, and HoMM's I for rows of numbers."""
+CONVOLUTIONAL = ("conv4", "conv4-strided", "resnet6", "resnet12")
+BUILT_IN = (*CONVOLUTIONAL, "dense")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What settings.json holds of a model."""
+
+    learner: str
+    settings: Any
+    """An instance of the learner's `Settings`."""
+    seed: int = 0
+    kind: Literal["supervised", "policy", "optimiser", "table"] = "supervised"
+    preset: str = "default"
+    source: str = ""
+    """The class of the data that it was trained on."""
+    signature: Signature | None = None
+    backbone: str = ""
+    revision: str | None = None
+    backbone_digest: str | None = None
+    """Of a pretrained backbone's files. Without one, it is given squeezed images and its first token is taken."""
+    domain_modules: bool = False
+    """Whether the domain supplied an encoder or a decoder, and so must be passed to `homm.load`."""
+    phrases: dict[Kind, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Spec:
+        spec = msgspec.convert(saved, cls)
+        return replace(spec, settings=spec.learner_class.defaults.changed(spec.settings))
+
+    @property
+    def learner_class(self) -> Any:
+        return learner_class(self.learner, "supervised" if self.kind == "table" else self.kind)
+
+
+def is_pretrained(backbone: object) -> bool:
+    return isinstance(backbone, str) and backbone not in ("", *BUILT_IN, CUSTOM, DOMAIN, MLP)
+
+
+def default_backbone(learner: type, signature: Signature) -> str:
+    if len(signature.shape) == 3 and min(signature.shape[1:]) >= 16:  # Conv-4 halves the sides four times
+        return "conv4"
+    return MLP if issubclass(learner, Homm) and len(signature.shape) == 1 and not signature.classes else "dense"
+
+
+def takes_ids(backbone: nn.Module, shape: tuple[int, ...], whole_inputs: bool) -> bool:
+    """Whether a user's module needs whole numbers, or is given such and has a table to look them up in."""
+    if whole_inputs and any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in backbone.modules()):
+        return True
+
+    def accepts(dtype: torch.dtype) -> bool:
+        try:
+            Encoder(backbone, torch.zeros(2, *shape, dtype=dtype), normalise=False)
+        except InputError:
+            return False
+        return True
+
+    return not accepts(torch.float32) and accepts(torch.long)
+
+
+def build_module(spec: Spec, backbone: nn.Module | None = None, domain: Domain | None = None) -> Learner[Any]:
+    """With fresh weights, from PyTorch's present random state. `backbone` becomes part of it."""
+    kind, settings = spec.learner_class, spec.settings
+    if spec.signature is None:
+        module = kind(settings)
+    else:
+        frozen = recorded(spec.backbone, spec.revision, spec.backbone_digest) if is_pretrained(spec.backbone) else None
+        scaling = Scaling(spec.signature, raw=spec.backbone == DOMAIN, pretrained=frozen)
+        sample = scaling.blank()
+        if domain is not None and spec.backbone == DOMAIN:
+            backbone = domain.encoder(settings.latent)
+        encoder = Encoder(
+            _built_in(spec, sample.shape[1:]) if backbone is None else backbone, sample, settings.normalise
+        )
+        if issubclass(kind, Homm):
+            decoder = domain.decoder(settings.latent) if domain is not None and spec.domain_modules else None
+            module = kind(scaling, encoder, settings, spec.phrases, decoder, project=spec.backbone not in (MLP, DOMAIN))
+        else:
+            module = kind(scaling, encoder, settings)
+    module.spec = spec
+    return module
+
+
+def _built_in(spec: Spec, shape: tuple[int, ...]) -> nn.Module:
+    name, settings = spec.backbone, spec.settings
+    if name in CONVOLUTIONAL and len(shape) != 3:
+        raise InputError(f"The {name} backbone is for images. Load them with homm.images, or use backbone='dense'.")
+    if name in ("resnet6", "resnet12"):
+        return (ResNet6 if name == "resnet6" else ResNet12)(shape[0], settings.width)
+    if name in CONVOLUTIONAL:
+        return Conv4(shape[0], settings.width, strided=name == "conv4-strided")
+    if name == MLP:
+        return input_network(shape[0], settings)
+    return Dense(math.prod(shape), settings.width, settings.depth) if name == "dense" else nn.Identity()

@@ -1,0 +1,1 @@
+"""Layers and backbones that any learner may use."""

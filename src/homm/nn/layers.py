@@ -1,0 +1,92 @@
+"""Building blocks that any learner may use."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+Activation = Literal["leaky_relu", "silu"]
+_SEEDING = threading.RLock()  # the random state belongs to the process, so threads take turns
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Initialise modules from `seed`, and leave the caller's random state as it was."""
+    with _SEEDING, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def mixed_precision(device: torch.device, wanted: bool) -> torch.autocast:
+    """Products in bfloat16, if that is wanted and the hardware has instructions for it."""
+    if wanted and device.type == "cuda":
+        wanted = torch.cuda.is_bf16_supported(including_emulation=False)
+    elif wanted:
+        abilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+        wanted = device.type == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
+
+
+def activation(name: Activation) -> nn.Module:
+    return nn.LeakyReLU(0.2) if name == "leaky_relu" else nn.SiLU()
+
+
+def mlp(sizes: list[int], nonlinearity: Activation) -> nn.Sequential:
+    """Dense layers of the given sizes, the last one linear.
+
+    The weights start large enough to keep the signal's variance. From PyTorch's smaller default, a network
+    of products can sit for thousands of steps predicting each task's mean.
+    """
+    layers: list[nn.Module] = []
+    for fan_in, fan_out in pairwise(sizes):
+        linear = nn.Linear(fan_in, fan_out)
+        nn.init.normal_(linear.weight, std=((2 if layers else 1) / fan_in) ** 0.5)
+        layers += [linear, activation(nonlinearity)]
+    return nn.Sequential(*layers[:-1])
+
+
+def glorot(layer: nn.Module) -> None:
+    """TensorFlow's start for a dense layer: Glorot's uniform weights, and zero biases."""
+    if isinstance(layer, nn.Linear):
+        nn.init.xavier_uniform_(layer.weight)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+
+
+class FourierFeatures(nn.Module):
+    """Random features (Rahimi & Recht 2007) whose inner product falls with distance, at several scales.
+
+    Distance is measured after half whitening the points, and after a learned linear correction. The
+    points in that metric are the first features.
+    """
+
+    frequencies: Tensor
+    metric: Tensor
+
+    def __init__(self, size: int, count: int) -> None:
+        super().__init__()
+        self.size = size + 2 * (count // 2)
+        self.register_buffer("frequencies", torch.randn(size, count // 2) * (0.6 * torch.randn(count // 2)).exp())
+        self.register_buffer("metric", torch.eye(size))
+        self.correction = nn.Parameter(torch.zeros(size, size))
+        self.log_scale = nn.Parameter(torch.tensor(0.0))
+
+    @torch.no_grad()
+    def measure(self, points: Float[Tensor, "point size"]) -> None:
+        variances, axes = torch.linalg.eigh(torch.atleast_2d(points.T.cov(correction=0)).nan_to_num())
+        variances = variances.clamp(min=1e-12)
+        weights = (variances.sqrt() + 0.05 * variances.sum().sqrt()) ** -0.5
+        self.metric.copy_((axes * weights) @ axes.T / (variances * weights**2).sum().sqrt())
+
+    def forward(self, points: Float[Tensor, "*batch size"]) -> Float[Tensor, "*batch feature"]:
+        points = points @ self.metric
+        points = points + points @ self.correction / 4
+        angles = points @ self.frequencies * (4 * self.log_scale).exp()
+        return torch.cat([points, torch.cat([angles.sin(), angles.cos()], dim=-1) * angles.shape[-1] ** -0.5], dim=-1)

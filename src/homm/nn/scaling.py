@@ -1,0 +1,86 @@
+"""From the user's units to a learner's, and back."""
+
+from __future__ import annotations
+
+import torch
+from jaxtyping import Float, Shaped
+from torch import Tensor, nn
+from torch.nn import functional
+
+from homm.data.signature import Signature
+from homm.nn.pretrained import Pretrained
+
+
+class Standardise(nn.Module):
+    """Centres and scales columns by statistics that are measured once and saved with the weights.
+
+    Raw values stay in float64, so that a large offset such as a timestamp costs no precision.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    working: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("scale", torch.ones(size, dtype=torch.float64))
+        self.register_buffer("working", torch.empty(0), persistent=False)  # follows the weights' type, under .double()
+
+    def measure(self, values: Float[Tensor, "*batch #size"]) -> None:
+        scale, mean = torch.std_mean(values.flatten(0, -2).double(), dim=0, correction=0)
+        self.mean.copy_(mean)
+        self.scale.copy_(torch.where(scale > 0, scale, 1))
+
+    def forward(self, values: Shaped[Tensor, "*batch size"]) -> Float[Tensor, "*batch size"]:
+        return ((values - self.mean) / self.scale).to(self.working.dtype)
+
+    def undo(self, values: Float[Tensor, "*batch size"]) -> Float[Tensor, "*batch size"]:
+        return values * self.scale + self.mean
+
+
+class Scaling(nn.Module):
+    """Standardises quantities and images, and makes category codes one-hot. Until `measure`, it changes no number.
+
+    With `raw`, inputs are left as they are. With `pretrained`, that model's features stand in for the images.
+    """
+
+    def __init__(self, signature: Signature, raw: bool = False, pretrained: Pretrained | None = None) -> None:
+        super().__init__()
+        self.signature, self.pretrained = signature, pretrained
+        self.raw = raw or signature.kind == "ids" or pretrained is not None
+        self.targets = Standardise(signature.targets)
+        self.inputs = Standardise(signature.shape[0 if signature.kind == "images" else -1])
+
+    def measure(self, x: Shaped[Tensor, "input ..."]) -> None:
+        """Each column has statistics of its own, and so has each channel of an image. Other maps have one set."""
+        if self.signature.kind == "images":
+            x = x.movedim(1, -1)
+        elif len(self.signature.shape) > 2:
+            x = x.unsqueeze(-1)
+        if not self.raw:
+            self.inputs.measure(x)
+
+    def frozen_features(self, x: Shaped[Tensor, "input ..."], device: torch.device) -> Shaped[Tensor, "input ..."]:
+        """What `forward` takes: the pretrained model's features, computed on `device`; or without one, `x`."""
+        return self.pretrained(x, device).to(x.device) if self.pretrained else x
+
+    def forward(self, x: Shaped[Tensor, "input ..."]) -> Shaped[Tensor, "input ..."]:
+        signature, dtype = self.signature, self.inputs.working.dtype
+        if self.raw:
+            return x.to(torch.long if signature.kind == "ids" else dtype)
+        if signature.kind == "images":
+            return (x - self.inputs.mean.to(dtype)[:, None, None]) / self.inputs.scale.to(dtype)[:, None, None]
+        scaled = self.inputs(x)
+        if not signature.categories:
+            return scaled
+        features = [
+            functional.one_hot(x[..., column].long(), count).to(scaled) if count else scaled[..., column, None]
+            for column, count in enumerate(signature.categories)
+        ]
+        return torch.cat(features, dim=-1)
+
+    def blank(self) -> Shaped[Tensor, "2 ..."]:
+        """Two scaled inputs, from which a backbone's sizes are found."""
+        zeros = torch.zeros(1, *self.signature.shape, dtype=torch.uint8)
+        return self(self.frozen_features(zeros, zeros.device)).repeat_interleave(2, dim=0)
