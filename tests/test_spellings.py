@@ -171,7 +171,7 @@ def test_a_later_file_is_read_like_the_fitted_one_unless_it_proves_otherwise():
 
 
 def test_examples_are_read_with_the_fitted_decimal_mark():
-    table = grid().assign(y=lambda own: [f"{value / 1000:.3f}" for value in own.y])
+    table = grid().assign(y=lambda rows: [f"{value / 1000:.3f}" for value in rows.y])
     model = fit(table, decimal=",")
     new = table[:3].assign(shop="new")
     assert model.predict(new, examples=new).prediction.tolist() == [1001, 1002, 1003]
@@ -312,8 +312,8 @@ def test_formulas_and_errors(cell, stored, outcome, tmp_path):
     ):
         for name in first.namelist():
             before, found, after = first.read(name).partition(b'<c r="D3"')
-            own = stored.encode() + after.partition(b"</c>")[2] if stored and found else found + after
-            second.writestr(name, before + own)
+            rest = stored.encode() + after.partition(b"</c>")[2] if stored and found else found + after
+            second.writestr(name, before + rest)
     if isinstance(outcome, str):
         with pytest.raises(InputError, match=outcome):
             read(path)

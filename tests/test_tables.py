@@ -55,14 +55,14 @@ def test_a_new_entity_is_predicted_far_better_than_by_the_mean_difference(shops,
 
 def test_more_knowledge_gives_better_answers(shops):
     target = within(NEW, "weekday", "summer")
-    own, rest = target[target.hour % 4 == 0], target[target.hour % 4 != 0]
-    one = within(NEW, "weekend", "winter")
-    knowledge = {"one": one, "all": NEW.drop(target.index), "own": own, "own and one": pd.concat([own, one])}
+    few, rest = target[target.hour % 4 == 0], target[target.hour % 4 != 0]
+    source = within(NEW, "weekend", "winter")
+    knowledge = {"source": source, "all": NEW.drop(target.index), "few rows": few, "both": pd.concat([few, source])}
     answers = {name: shops.predict(rest, examples=rows) for name, rows in knowledge.items()}
     errors = {name: mse(rows) for name, rows in answers.items()}
-    assert errors["all"] < 0.5 * errors["one"]
-    assert errors["own and one"] < min(errors["own"], errors["one"])
-    assert set(answers["own and one"].prediction_method) == {"4 own rows, and mapped from weekend × winter"}
+    assert errors["all"] < 0.5 * errors["source"]
+    assert errors["both"] < min(errors["few rows"], errors["source"])
+    assert set(answers["both"].prediction_method) == {"4 own rows, and mapped from weekend × winter"}
 
 
 def test_a_combination_that_no_entity_has():
@@ -125,12 +125,8 @@ def test_a_class_target(asked):
 
     answers = fit(banded(OLD)).predict(banded(asked), examples=banded(NEW.drop(asked.index)))
     assert (answers.prediction == answers.visitors).mean() > 0.8 > answers.visitors.value_counts(normalize=True).max()
-    assert (
-        np.mean(
-            [true in likely.split(" | ") for true, likely in zip(answers.visitors, answers.prediction_set, strict=True)]
-        )
-        > 0.85
-    )
+    sets = answers.prediction_set.str.split(" | ", regex=False)
+    assert np.mean([true in likely for true, likely in zip(answers.visitors, sets, strict=True)]) > 0.85
     assert answers.prediction_probability.between(0, 1).all()
 
 
@@ -205,7 +201,7 @@ def test_the_validation_has_the_baselines(shops):
 
 def test_a_saved_table_model_gives_identical_answers(shops, asked, tmp_path):
     shops.save(tmp_path / "run")
-    answers = [own.predict(asked, examples=NEW.drop(asked.index)) for own in (shops, homm.load(tmp_path / "run"))]
+    answers = [model.predict(asked, examples=NEW.drop(asked.index)) for model in (shops, homm.load(tmp_path / "run"))]
     assert answers[0].equals(answers[1])
 
 
@@ -242,18 +238,7 @@ def test_the_commands(command, tmp_path):
     rows = homm.sample_table(12).replace("Synthetic shop 01", hostile).replace("winter", "<i>$\\frac$")
     table, run, out = tmp_path / "table.csv", tmp_path / "run", tmp_path / "out.csv"
     rows.to_csv(table, index=False, sep=";", decimal=",")
-    roles = [
-        "--entity",
-        "shop",
-        "--condition",
-        "day",
-        "--condition",
-        "season",
-        "--input",
-        "hour",
-        "--target",
-        "visitors",
-    ]
+    roles = ["--entity=shop", "--condition=day", "--condition=season", "--input=hour", "--target=visitors"]
     code, printed = command("table", "fit", table, *roles, "--out", run, "--set", "steps=20")
     assert code == 0 and "Source unchanged" in printed and "Ridge" in printed
     page = (run / "report.html").read_text(encoding="utf-8")

@@ -25,7 +25,7 @@ Inputs = Float[np.ndarray, "row input"]
 
 
 class Basis:
-    """A task's standardised target at x is `design(x) @ z`."""
+    """The network is linear in a task's embedding z: the standardised target at x is `design(x) @ z`."""
 
     def __init__(self, features: list[Feature], outputs: int, classes: bool, settings: HommSettings, seed: int) -> None:
         self.features, self.outputs, self.classes, self.settings = features, outputs, classes, settings
@@ -42,7 +42,7 @@ class Basis:
         return torch.from_numpy(np.column_stack([feature(x) for feature in self.features])).float()
 
     def targets(self, y: Float[np.ndarray, " row"]) -> Float[Tensor, "row output"]:
-        """In the user's units; a class becomes one column each."""
+        """Numbers stay in the user's units, and classes are one-hot encoded."""
         values = torch.tensor(y)
         return functional.one_hot(values.long(), self.outputs).double() if self.classes else values.unsqueeze(-1)
 

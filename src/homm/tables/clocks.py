@@ -24,10 +24,11 @@ class Clock:
     time_of_day: bool
     zones: list[Zone] = field(default_factory=list)
     takes_zones: bool = False
-    """Whether, with no zone of its own, it converts times that have one to UTC instead of refusing them."""
+    """Whether a clock without zones converts zoned times to UTC, instead of refusing them."""
 
     @classmethod
     def of(cls, table: Table, column: str, order: DateOrder | None, entities: Codes) -> Clock:
+        """Prefers a named zone, then one zone for all rows, then one for each entity, then the commonest offset."""
         local, offsets = local_times(table, column, order)
         time_of_day, zoned = not has_days(table, column), ~np.isnan(offsets)
         if not zoned.any():
@@ -38,9 +39,9 @@ class Clock:
         utc, offsets, count = (local - offsets)[zoned], offsets[zoned], entities.max() + 1
         if (shared := Zone.of(utc, offsets)) and not (time_of_day and len(shared.offsets) > 1):
             return cls(time_of_day, [shared])
-        own = [zone for _, rows in _groups(entities[zoned]) if (zone := Zone.of(utc[rows], offsets[rows]))]
-        if len(own) == count and not (time_of_day and any(len(zone.offsets) > 1 for zone in own)):
-            return cls(time_of_day, own)
+        zones = [zone for _, rows in _groups(entities[zoned]) if (zone := Zone.of(utc[rows], offsets[rows]))]
+        if len(zones) == count and not (time_of_day and any(len(zone.offsets) > 1 for zone in zones)):
+            return cls(time_of_day, zones)
         return cls(time_of_day, [Zone(None, [0.0], [float(pd.Series(offsets).mode()[0])])])
 
     @property
@@ -49,7 +50,7 @@ class Clock:
         return self.zones[0] if len(self.zones) == 1 else None
 
     def read(self, table: Table, column: str, order: DateOrder | None, entities: Codes) -> Seconds:
-        """A time without a zone is local."""
+        """The column in seconds. A time without a zone is taken to be local."""
         local, offsets = local_times(table, column, order)
         utc, zoned = local - np.nan_to_num(offsets), ~np.isnan(offsets)
         if not self.zones:
@@ -69,7 +70,7 @@ class Clock:
         return self.zone.local(seconds) if self.zone else seconds
 
     def write(self, seconds: Seconds, entities: Codes | None = None) -> Any:
-        """Timestamps or times. Times that include 24:00, which Python's do not reach, are text."""
+        """Timestamps or times. If any time is 24:00, which `datetime.time` cannot hold, all are written as text."""
         if self.zone:
             moments = self.zone.moments(seconds)
         elif self.zones and entities is not None:

@@ -1,4 +1,4 @@
-"""The table's I: numeric, categorical and date inputs into the latent space."""
+"""The input encoder I of a table: it embeds numbers, categories and dates in the latent space."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Feature:
     categories: int
     knots: list[float]
     zone: Zone | None = None
-    """Whose local time the weekday, the time of day and the day of the year are in."""
+    """The zone in which the weekday, the time of day and the day of the year are taken."""
 
     def viewed(self, x: Float[np.ndarray, "row input"]) -> Float[np.ndarray, " row"]:
         values = x[:, self.column] if self.zone is None else self.zone.local(x[:, self.column])
@@ -72,7 +72,7 @@ def choose_features(inputs: list[Variable], x: Float[np.ndarray, "row input"]) -
 
 
 class TableEncoder(nn.Module):
-    """Codes are looked up. A position becomes cosines, the faster ones fainter, so that smooth shapes come first."""
+    """Embeds a code by lookup, and a position p by the cosines cos(πkp) / k^0.8, whose decay favours smooth curves."""
 
     def __init__(self, features: list[Feature], width: int, latent: int) -> None:
         super().__init__()

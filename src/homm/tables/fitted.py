@@ -1,4 +1,4 @@
-"""All that fitting a table gives."""
+"""The state of a fitted table, which the model and its report share."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from homm.tables.basis import Basis
-from homm.tables.library import Library
+from homm.tables.graph import ConditionGraph
 from homm.tables.records import Records
 from homm.tables.schema import Schema
 
@@ -20,9 +20,10 @@ class FittedTable:
     basis: Basis
     records: Records
     calibration: float
+    """The intervals' half-width in standard deviations, or the least probability of a class in a prediction set."""
     results: dict[str, Any]
-    links: dict[str, Tensor] = field(default_factory=dict)
+    saved_mappings: dict[str, Tensor] = field(default_factory=dict)
 
     @cached_property
-    def library(self) -> Library:
-        return Library(self.basis, self.records.measured(), self.schema.shape, self.links)
+    def graph(self) -> ConditionGraph:
+        return ConditionGraph(self.basis, self.records.measured(), self.schema.shape, self.saved_mappings)

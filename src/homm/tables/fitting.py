@@ -19,7 +19,7 @@ from homm.runs.folder import Location
 from homm.tables.basis import Basis
 from homm.tables.encoder import choose_features
 from homm.tables.fitted import FittedTable
-from homm.tables.library import Library
+from homm.tables.graph import ConditionGraph
 from homm.tables.model import TableModel
 from homm.tables.names import Spelling
 from homm.tables.records import Records
@@ -60,10 +60,10 @@ def fit_table(
     """
     started, seed, spelling = time.perf_counter(), checked_seed(seed), Spelling(decimal, dates)
     conditions, inputs, categorical = (
-        [own] if isinstance(own, str) else list(own) for own in (condition, input, categorical)
+        [names] if isinstance(names, str) else list(names) for names in (condition, input, categorical)
     )
     check_roles(entity, conditions, inputs, target)
-    table_settings(0, settings)  # refuses wrong ones before the file is read
+    table_settings(0, settings)  # This refuses wrong settings before the file is read.
     with running(out, overwrite, resume, device, tensorboard) as run:
         rows = read_table(table, [entity, *conditions, *inputs, target], encoding=encoding)
         schema = Schema.of(rows, entity, conditions, inputs, target, categorical, spelling)
@@ -77,21 +77,21 @@ def fit_table(
         del rows
 
         held_out = np.isin(measured.entity, choose_held_out(measured, seed))
-        fitted, classes = measured[~held_out], schema.target.categories is not None
+        training, classes = measured[~held_out], schema.target.categories is not None
         features = choose_features(schema.inputs, records.x)
-        basis = Basis(features, schema.outputs, classes, table_settings(len(fitted), settings), seed)
+        basis = Basis(features, schema.outputs, classes, table_settings(len(training), settings), seed)
         data = digest(records.tensors()) + hashlib.sha256(repr(schema).encode()).hexdigest()
         if out is not None and run.is_finished(
             {"learner": "table", "seed": seed, "data": data, **asdict(basis.settings)}
         ):
             return cast(TableModel, load(out))
-        curves = train_basis(basis, fitted, seed, progress)
-        trials = run_trials(Library(basis, fitted, schema.shape), schema, measured[held_out], seed)
+        curves = train_basis(basis, training, seed, progress)
+        trials = run_trials(ConditionGraph(basis, training, schema.shape), schema, measured[held_out], seed)
         seconds = round(time.perf_counter() - started, 1)
         results = summarise(trials, schema) | read_as | {"curves": curves, "seconds": seconds}
-        whole = FittedTable(schema, basis, records, calibrate(trials, classes), results)
-        whole.links = whole.library.prepare()
-        model = TableModel(whole)
+        fitted = FittedTable(schema, basis, records, calibrate(trials, classes), results)
+        fitted.saved_mappings = fitted.graph.precompute()
+        model = TableModel(fitted)
         if run.folder is not None:
             model.write(run.folder)
             model.write_report(run.folder)

@@ -11,12 +11,12 @@ from homm.errors import InputError
 from homm.files.cells import MOST_ROWS
 from homm.tables.records import Records, row_keys
 
-SHARED_INPUTS = 0.1  # tasks share a grid of inputs if the average one has at least this share of it
+SHARED_INPUTS = 0.1  # Tasks share a grid of inputs if the average task covers at least this fraction of it.
 
 
 def holes(records: Records, entities: int, shape: tuple[int, ...]) -> Records:
-    """Where tasks share a grid of inputs, all its empty cells. Otherwise, each empty task at its entity's
-    own inputs. Either way, also the rows whose target was left empty.
+    """If tasks share a grid of inputs, the holes are its empty cells. Otherwise they are each unmeasured task, at
+    the inputs that its entity has elsewhere. Rows with an empty target are holes in both cases.
     """
     measured, conditions = records.measured(), math.prod(shape)
     points, tasks = records.points(), row_keys(measured.entity, measured.condition)

@@ -1,4 +1,4 @@
-"""Estimates of rows, from all that is known of their entities."""
+"""Predicts rows, from all the measurements of their entities."""
 
 from __future__ import annotations
 
@@ -10,109 +10,104 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from homm.data.padding import CHUNK_ROWS
-from homm.tables.beliefs import Belief
-from homm.tables.leftovers import carry
-from homm.tables.library import Library
+from homm.tables.conditions import Fits
+from homm.tables.gaussians import matvec
+from homm.tables.graph import ConditionGraph
 from homm.tables.records import Codes, Records, row_keys
+from homm.tables.residuals import predict_residuals
 from homm.tables.schema import Schema
-from homm.tables.sheets import Sheet
-from homm.tables.transfer import Transfer, transfer
+from homm.tables.transfer import Used, transfer
 
 MEASURED, UNANSWERED = "measured", "unanswered: "
 
 
 @dataclass(frozen=True)
-class Estimates:
+class Predictions:
     """In the user's units, with one output a class. NaN where `methods` says that a row is unanswered."""
 
     mean: Float[np.ndarray, "row output"]
-    deviation: Float[np.ndarray, " row"]
+    std: Float[np.ndarray, " row"]
     """The standard deviation, before calibration."""
     methods: np.ndarray
 
 
-def estimate(library: Library, schema: Schema, evidence: dict[int, Sheet], queries: Records) -> Estimates:
-    mean, variance = torch.empty(len(queries), schema.outputs).double(), torch.empty(len(queries)).double()
-    methods = np.empty(len(queries), dtype=object)
-    for condition, rows in queries.by_condition().items():
-        asked = queries[rows]
+def predict(graph: ConditionGraph, schema: Schema, evidence: Fits, records: Records) -> Predictions:
+    """`evidence` has the fit of the entities' measured rows in each condition. A measured cell is returned as it is."""
+    mean, variance = torch.empty(len(records), schema.outputs).double(), torch.empty(len(records)).double()
+    methods = np.empty(len(records), dtype=object)
+    for condition, rows in records.by_condition().items():
+        queries = records[rows]
         if condition in evidence:
-            values, counts = evidence[condition].measurements(row_keys(asked.entity, asked.points()))
+            values, counts = evidence[condition].measurements(row_keys(queries.entity, queries.points()))
             measured = (counts > 0).squeeze(-1).numpy()
-            mean[rows], variance[rows], methods[rows] = values, evidence[condition].expected.noise, MEASURED
-            rows, asked = rows[~measured], asked[~measured]
+            mean[rows], variance[rows], methods[rows] = values, evidence[condition].prior.noise_variance, MEASURED
+            rows, queries = rows[~measured], queries[~measured]
         if len(rows):
-            mean[rows], variance[rows], methods[rows] = _condition(library, schema, evidence, condition, asked)
-    return Estimates(mean.numpy(), (variance.sqrt() * library.basis.network.scaling.targets.scale[0]).numpy(), methods)
+            mean[rows], variance[rows], methods[rows] = _predict_condition(graph, schema, evidence, condition, queries)
+    return Predictions(mean.numpy(), (variance.sqrt() * graph.basis.network.scaling.targets.scale[0]).numpy(), methods)
 
 
-def _condition(
-    library: Library, schema: Schema, evidence: dict[int, Sheet], target: int, asked: Records
+def _predict_condition(
+    graph: ConditionGraph, schema: Schema, evidence: Fits, target: int, queries: Records
 ) -> tuple[Float[Tensor, "row output"], Float[Tensor, " row"], np.ndarray]:
-    entities, task = np.unique(asked.entity, return_inverse=True)
-    moved = transfer(library, evidence, target, entities)
-    belief, own_rows = moved.belief, np.zeros(len(entities), dtype=int)
-    roughness = _roughness(evidence, moved, entities)
-    belief.covariance.mul_(roughness[:, None, None])
+    """The transferred Gaussian is the prior for the entity's rows in `target`. The predicted residuals are added."""
+    entities, task = np.unique(queries.entity, return_inverse=True)
+    gaussian, routes, used = transfer(graph, evidence, target, entities)
+    row_counts, noise_scale = np.zeros(len(entities), dtype=int), _noise_scale(evidence, routes, used, entities)
+    gaussian.covariance.mul_(noise_scale[:, None, None])
     if target in evidence:
-        sheet = evidence[target]
-        positions, has = sheet.find(entities)
-        before, positions = Belief(belief.mean[has], belief.covariance[has]), positions[has]
-        after = before.updated(sheet.gram[positions], sheet.moments[positions], sheet.expected.noise)
-        belief.mean[has], belief.covariance[has], own_rows[has] = after.mean, after.covariance, sheet.counts[positions]
+        fit = evidence[target]
+        positions, has = fit.find(entities)
+        gaussian[has], row_counts[has] = fit.posterior(gaussian[has], positions[has]), fit.counts[positions[has]]
 
-    direct = [
-        index for index, route in enumerate(moved.routes) if len(route) == 2 and route[0] in library.sources(target)
-    ]
-    sources = [moved.routes[index][0] for index in direct]
-    mean, variance = carry(
-        library, evidence, target, sources, moved.used[:, direct], task, asked.entity, asked.points()
-    )
-    mean, variance = mean.double(), variance.double() * roughness[task]
-    for rows in np.split(np.arange(len(asked)), range(CHUNK_ROWS, len(asked), CHUNK_ROWS)):
-        design = library.basis.design(asked.x[rows])
-        mean[rows] += (design.double() @ belief.mean[task[rows]].unsqueeze(-1)).squeeze(-1)
-        variance[rows] += (
-            ((design @ belief.covariance.float()[task[rows]]) * design).sum(dim=-1).mean(dim=-1).clamp(min=0)
-        )
+    direct = [index for index, route in enumerate(routes) if len(route) == 2 and route[0] in graph.sources(target)]
+    sources = [routes[index][0] for index in direct]
+    mean, variance = predict_residuals(graph, evidence, target, sources, used[:, direct], task, queries)
+    mean, variance = mean.double(), variance.double() * noise_scale[task]
+    for rows in np.split(np.arange(len(queries)), range(CHUNK_ROWS, len(queries), CHUNK_ROWS)):
+        design = graph.basis.design(queries.x[rows])
+        mean[rows] += matvec(design.double(), gaussian.mean[task[rows]])
+        projected = design @ gaussian.covariance.float()[task[rows]]
+        variance[rows] += (projected * design).sum(dim=-1).mean(dim=-1).clamp(min=0)
 
-    mean = library.basis.network.scaling.targets.undo(mean)
-    if schema.target.low >= 0:  # a count stays a count, and classes have probabilities
+    mean = graph.basis.network.scaling.targets.undo(mean)
+    if schema.target.low >= 0:  # Counts and class probabilities must not be negative.
         mean = mean.clamp(min=0)
     if schema.target.categories is not None:
         mean = mean / mean.sum(dim=-1, keepdim=True).clamp(min=1e-12)
-    unanswered = (~moved.used.any(axis=1) & (own_rows == 0))[task]
+    unanswered = (~used.any(axis=1) & (row_counts == 0))[task]
     mean[unanswered], variance[unanswered] = torch.nan, torch.nan
-    kinds, kind = np.unique(np.column_stack([moved.used, own_rows]), axis=0, return_inverse=True)
-    methods = np.array(
-        [_method(library, schema, target, moved.routes, own[:-1] > 0, int(own[-1])) for own in kinds], dtype=object
-    )
-    return mean, variance, methods[kind.ravel()[task]]
+    patterns, pattern_index = np.unique(np.column_stack([used, row_counts]), axis=0, return_inverse=True)
+    methods = [
+        _describe_method(graph, schema, target, routes, pattern[:-1] > 0, int(pattern[-1])) for pattern in patterns
+    ]
+    return mean, variance, np.array(methods, dtype=object)[pattern_index.ravel()[task]]
 
 
-def _roughness(evidence: dict[int, Sheet], moved: Transfer, entities: Codes) -> Float[Tensor, " entity"]:
-    """An entity that is noisy where it is known is somewhat harder to predict elsewhere too."""
-    logs = torch.zeros(moved.used.shape, dtype=torch.float64)
-    for index, (source, *_) in enumerate(moved.routes):
-        logs[:, index] = evidence[source].roughness[evidence[source].find(entities)[0]].log()
-    used = torch.from_numpy(moved.used)
-    return ((logs * used).sum(dim=1) / used.sum(dim=1).clamp(min=1) / 2).exp()
+def _noise_scale(evidence: Fits, routes: list[list[int]], used: Used, entities: Codes) -> Float[Tensor, " entity"]:
+    """A factor for each entity's variance: the square root of the geometric mean of its sources' noise ratios."""
+    logs = torch.zeros(used.shape, dtype=torch.float64)
+    for index, (source, *_) in enumerate(routes):
+        logs[:, index] = evidence[source].noise_ratio[evidence[source].find(entities)[0]].log()
+    mask = torch.from_numpy(used)
+    return ((logs * mask).sum(dim=1) / mask.sum(dim=1).clamp(min=1) / 2).exp()
 
 
-def _method(
-    library: Library,
+def _describe_method(
+    graph: ConditionGraph,
     schema: Schema,
     target: int,
     routes: list[list[int]],
     used: Bool[np.ndarray, " route"],
-    own_rows: int,
+    row_count: int,
 ) -> str:
+    """The text of the `prediction_method` column."""
     taken = [route for route, use in zip(routes, used, strict=True) if use]
-    parts = [f"{own_rows} own row{'s' * (own_rows > 1)}"] if own_rows else []
+    parts = [f"{row_count} own row{'s' * (row_count > 1)}"] if row_count else []
     if taken:
         ways = [" → ".join(schema.describe(condition) for condition in route[:-1]) for route in taken[:3]]
         more = f" and {len(taken) - 3} more" if len(taken) > 3 else ""
-        direct = taken[0][0] in library.sources(target)
+        direct = taken[0][0] in graph.sources(target)
         verb = "mapped" if direct else "chained" if len(taken[0]) > 2 else "mapped by analogy"
         parts.append(f"{verb} from {'; '.join(ways)}{more}")
     return (

@@ -24,7 +24,7 @@ from homm.tables.basis import Basis
 from homm.tables.encoder import Feature
 from homm.tables.fitted import FittedTable
 from homm.tables.holes import holes
-from homm.tables.inference import UNANSWERED, Estimates, estimate
+from homm.tables.inference import UNANSWERED, Predictions, predict
 from homm.tables.names import Names, Spelling
 from homm.tables.records import Records
 from homm.tables.schema import Schema
@@ -70,26 +70,26 @@ class TableModel(Model):
         if examples is not None:
             tables.append(self._read_table(examples, [*schema.query_columns, schema.target.column], encoding))
             schema, known = self._examples(tables[-1], spelling)
-        asked, reasons = schema.encode(table, spelling, measured=False)
-        answers = self._answers(schema, known, asked, reasons)
+        records, reasons = schema.encode(table, spelling, measured=False)
+        answers = self._answers(schema, known, records, reasons)
         if clashes := [name for name in answers if name in table.frame.columns]:
             raise InputError(f"{table.name} already has a column {clashes[0]!r}. Rename or remove it.")
         frame = table.frame if given is None else given
         rows = pd.concat([frame, answers.set_axis(frame.index)], axis=1)
-        if encodings := {own.name: own.encoding for own in tables if own.encoding}:
+        if encodings := {read.name: read.encoding for read in tables if read.encoding}:
             rows.attrs["encodings"] = encodings
         return rows
 
     def fill(self) -> pd.DataFrame:
         """A row, as `predict` gives, for every cell of the grid that was never measured."""
-        asked = holes(self.records, len(self.schema.entities), self.schema.shape)
-        answers = self._answers(self.schema, self.records[:0], asked, np.full(len(asked), "", dtype=object))
-        return pd.concat([self.schema.decode(asked), answers], axis=1)
+        queries = holes(self.records, len(self.schema.entities), self.schema.shape)
+        answers = self._answers(self.schema, self.records[:0], queries, np.full(len(queries), "", dtype=object))
+        return pd.concat([self.schema.decode(queries), answers], axis=1)
 
     def contents(self) -> Contents:
         fitted, contents = self.fitted, super().contents()
         table = {"table": fitted.schema, "features": fitted.basis.features, "calibration": fitted.calibration}
-        files = contents.files | {RECORDS: fitted.records.tensors(), LINKS: fitted.links}
+        files = contents.files | {RECORDS: fitted.records.tensors(), LINKS: fitted.saved_mappings}
         description = contents.description | msgspec.to_builtins(table, enc_hook=lambda number: number.item())
         return Contents(description, files, {"results": json.dumps(self.results)})
 
@@ -118,11 +118,9 @@ class TableModel(Model):
         return replace(table, habits=self.schema.habits)
 
     def _examples(self, table: Table, spelling: Spelling) -> tuple[Schema, Records]:
-        entities = self.schema.entities
-        schema = replace(
-            self.schema,
-            entities=entities.joined(Names.of(table, entities.column, False, spelling, self.schema.query_columns)),
-        )
+        """The schema extended with the table's new entities, and the table's measured rows."""
+        names = Names.of(table, self.schema.entities.column, False, spelling, self.schema.query_columns)
+        schema = replace(self.schema, entities=self.schema.entities.joined(names))
         known, reasons = schema.encode(table, spelling, measured=True)
         if (unusable := (reasons != "") & ~np.isnan(known.y)).any():
             first = int(unusable.argmax())
@@ -131,36 +129,35 @@ class TableModel(Model):
             )
         return schema, known.measured()
 
-    def _answers(self, schema: Schema, examples: Records, asked: Records, reasons: np.ndarray) -> pd.DataFrame:
+    def _answers(self, schema: Schema, examples: Records, queries: Records, reasons: np.ndarray) -> pd.DataFrame:
         usable = reasons == ""
-        evidence = self.fitted.library.sheets
+        evidence = self.fitted.graph.fits
         if len(examples):
             known = self.records.measured() + examples
-            evidence = self.fitted.library.evidence(known[np.isin(known.entity, asked.entity[usable])].sorted())
-        answers = self._columns(estimate(self.fitted.library, schema, evidence, asked[usable]))
-        answers = answers.set_axis(np.flatnonzero(usable)).reindex(range(len(asked)))
+            evidence = self.fitted.graph.evidence(known[np.isin(known.entity, queries.entity[usable])].sorted())
+        answers = self._columns(predict(self.fitted.graph, schema, evidence, queries[usable]))
+        answers = answers.set_axis(np.flatnonzero(usable)).reindex(range(len(queries)))
         answers[METHOD] = np.where(usable, answers[METHOD], UNANSWERED + reasons)
         return answers
 
-    def _columns(self, estimates: Estimates) -> pd.DataFrame:
-        target, mean = self.schema.target, estimates.mean
+    def _columns(self, predictions: Predictions) -> pd.DataFrame:
+        target, mean = self.schema.target, predictions.mean
         if target.categories is None:
-            value, reach = mean[:, 0], self.fitted.calibration * estimates.deviation
-            low = np.maximum(value - reach, np.minimum(value, 0)) if target.low >= 0 else value - reach
-            columns = {PREDICTION: value, "prediction_low": low, "prediction_high": value + reach}
+            value, half_width = mean[:, 0], self.fitted.calibration * predictions.std
+            low = np.maximum(value - half_width, np.minimum(value, 0)) if target.low >= 0 else value - half_width
+            columns = {PREDICTION: value, "prediction_low": low, "prediction_high": value + half_width}
         else:
             best = mean.max(axis=1)
             likely = (mean >= self.fitted.calibration) | (mean == best[:, None])
             sets, which = np.unique(likely, axis=0, return_inverse=True)
             names = np.array(target.categories.names, dtype=object)
+            texts = np.array([" | ".join(names[members]) or None for members in sets], dtype=object)
             columns = {
                 PREDICTION: target.write(np.where(np.isnan(best), np.nan, mean.argmax(axis=1))),
                 "prediction_probability": best,
-                "prediction_set": np.array([" | ".join(names[own]) or None for own in sets], dtype=object)[
-                    which.ravel()
-                ],
+                "prediction_set": texts[which.ravel()],
             }
-        return pd.DataFrame(columns | {METHOD: estimates.methods})
+        return pd.DataFrame(columns | {METHOD: predictions.methods})
 
     def __repr__(self) -> str:
         return f"<homm.TableModel of {self.schema.target.column}: {len(self.schema.entities)} entities>"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import get_args
 
@@ -24,7 +24,7 @@ UNKNOWN = -1
 
 @dataclass(frozen=True)
 class Spelling:
-    """How to read what a file leaves ambiguous. None means that the file must make it plain."""
+    """How to read what a file leaves ambiguous. With None, an ambiguous file is refused."""
 
     decimal: Decimal | None = None
     dates: DateOrder | None = None
@@ -37,17 +37,17 @@ class Spelling:
 
 @dataclass(frozen=True)
 class Names:
-    """`keys` are the names without what does not matter: case, spacing, and how a number or date is written."""
+    """`keys` are the names normalised for case, spacing, and the way that a number or date is written."""
 
     column: str
     names: list[str]
     keys: list[str]
     by_value: bool
-    """Whether numbers and dates count by value. An entity's name does not: 007 is not 7."""
+    """Whether numbers and dates are compared by value. Entities' names are not: 007 is not 7."""
 
     @classmethod
     def of(cls, table: Table, column: str, by_value: bool, spelling: Spelling, among: Sequence[str] = ()) -> Names:
-        """Spellings of one key are one name, unless they have rows for the same values of the columns `among`."""
+        """Merges the spellings of a key, unless they have rows with the same values in the columns `among`."""
         codes, texts = table.distinct(column)
         table.refuse((texts == "").to_numpy()[codes], column, "needs a name")
         keys = _keys(table, column, by_value, spelling)
@@ -81,14 +81,9 @@ class Names:
 
     def joined(self, more: Names) -> Names:
         """These names in their places, and then the new ones."""
-        new = [
-            pair
-            for pair in zip(more.names, more.keys, strict=True)
-            if pair[1] not in self._by_key and pair[0] not in self._by_name
-        ]
-        return Names(
-            self.column, self.names + [name for name, _ in new], self.keys + [key for _, key in new], self.by_value
-        )
+        pairs = zip(more.names, more.keys, strict=True)
+        new = [(name, key) for name, key in pairs if key not in self._by_key and name not in self._by_name]
+        return replace(self, names=self.names + [name for name, _ in new], keys=self.keys + [key for _, key in new])
 
     def unknown(self, text: str, suggest: bool = True) -> str:
         close = nearest(text, self.names) if suggest else []
@@ -100,7 +95,7 @@ class Names:
 
     @cached_property
     def _by_key(self) -> dict[str, int]:
-        """A key that several names have cannot say which is meant."""
+        """A key that several names share is ambiguous, so its code is UNKNOWN."""
         lookup: dict[str, int] = {}
         for code, key in enumerate(self.keys):
             lookup[key] = UNKNOWN if key in lookup else code
@@ -123,5 +118,5 @@ def _keys(table: Table, column: str, by_value: bool, spelling: Spelling) -> np.n
     except InputError:
         # A name whose value is ambiguous still matches its own spelling.
         return keys
-    own = values[np.unique(codes, return_index=True)[1]]
-    return np.where(np.isnan(own), keys, np.array([f"={value!r}" for value in own.tolist()], dtype=object))
+    values = values[np.unique(codes, return_index=True)[1]]
+    return np.where(np.isnan(values), keys, np.array([f"={value!r}" for value in values.tolist()], dtype=object))

@@ -16,7 +16,7 @@ Codes = Int[np.ndarray, " row"]
 
 @dataclass(frozen=True)
 class Records:
-    """A condition is one number for a level of each condition column. `y` is NaN where nothing was measured."""
+    """`condition` is a flat index into the condition columns' levels. `y` is NaN where nothing was measured."""
 
     entity: Codes
     condition: Codes

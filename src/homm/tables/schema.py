@@ -23,8 +23,8 @@ from homm.tables.names import UNKNOWN, Names, Spelling
 from homm.tables.records import Codes, Records
 
 MOST_CLASSES, MOST_CATEGORIES, MOST_INPUTS, MOST_COMBINATIONS = 50, 10_000, 100, 10**12
-MARGIN = 0.1  # how far beyond its fitted range an input may lie, as a share of that range
-SUGGESTIONS = 200  # unknown names that get a search for near spellings
+MARGIN = 0.1  # An input may lie this far beyond its fitted range, as a fraction of that range.
+SUGGESTIONS = 200  # Only this many unknown names get a search for near spellings.
 
 
 @dataclass(frozen=True)
@@ -150,12 +150,13 @@ class Schema:
     def encode(self, table: Table, spelling: Spelling, measured: bool) -> tuple[Records, np.ndarray]:
         """The rows as numbers, and for each the reason that it cannot be used, or "". Those rows hold zeros."""
         reasons = np.full(len(table.frame), "", dtype=object)
-        codes = [_known(names, names.codes(table, spelling), table, reasons) for names in (self.entities, *self.levels)]
+        named = (self.entities, *self.levels)
+        codes = [_flag_unknown(names, names.codes(table, spelling), table, reasons) for names in named]
         columns, entities = [], self.entities.codes(table, spelling)
         for variable in self.inputs:
             values = variable.read(table, spelling, entities)
             if variable.categories is not None:
-                values = _known(variable.categories, values, table, reasons)
+                values = _flag_unknown(variable.categories, values, table, reasons)
             else:
                 margin = MARGIN * (variable.high - variable.low)
                 outside = (values < variable.low - margin) | (values > variable.high + margin)
@@ -163,15 +164,15 @@ class Schema:
             columns.append(values)
         y = self.target.read(table, spelling, entities, True) if measured else np.full(len(reasons), np.nan)
         if self.target.categories is not None:
-            y = _known(self.target.categories, y, table, reasons)
+            y = _flag_unknown(self.target.categories, y, table, reasons)
         return Records(codes[0], np.ravel_multi_index(codes[1:], self.shape), np.column_stack(columns), y), reasons
 
     def decode(self, records: Records) -> pd.DataFrame:
         codes = (records.entity, *np.unravel_index(records.condition, self.shape))
-        names = zip((self.entities, *self.levels), codes, strict=True)
-        frame = {own.column: np.array(own.names, dtype=object)[positions] for own, positions in names}
+        columns = zip((self.entities, *self.levels), codes, strict=True)
+        frame = {names.column: np.array(names.names, dtype=object)[positions] for names, positions in columns}
         inputs = zip(self.inputs, records.x.T, strict=True)
-        return pd.DataFrame(frame | {own.column: own.write(x, records.entity) for own, x in inputs})
+        return pd.DataFrame(frame | {variable.column: variable.write(x, records.entity) for variable, x in inputs})
 
     def describe(self, condition: int) -> str:
         codes = np.unravel_index(condition, self.shape)
@@ -189,8 +190,8 @@ def check_roles(entity: str, conditions: Sequence[str], inputs: Sequence[str], t
         seen[fold(column)] = role
 
 
-def _known(names: Names, codes: np.ndarray, table: Table, reasons: np.ndarray) -> Codes:
-    """Give the rows with unknown names their reason, and a code that is safe to compute with."""
+def _flag_unknown(names: Names, codes: np.ndarray, table: Table, reasons: np.ndarray) -> Codes:
+    """Writes a reason into `reasons` for each row with an unknown name, and replaces its code by 0."""
     if (unknown := (codes == UNKNOWN) & (reasons == "")).any():
         positions, texts = pd.factorize(table.text(names.column)[unknown])
         messages = [names.unknown(text, suggest=index < SUGGESTIONS) for index, text in enumerate(texts)]
@@ -205,9 +206,9 @@ def _blank(table: Table, column: str) -> np.ndarray:
 
 
 def _habits(table: Table, column: str, spelling: Spelling) -> Habits:
-    """What was given, and what the file proves."""
+    """The column's decimal mark, date order and unit: those that the user gave, and those that its values prove."""
     given = Habits(spelling.decimal, spelling.dates)
-    with suppress(InputError):  # names need not have a value, nor one unit
+    with suppress(InputError):  # A column of names may have ambiguous values or mixed units.
         if share_of_numbers(table, column) >= 0.5:
             return number_habits(table, column, given)
         if share_of_dates(table, column) >= 0.5:

@@ -22,7 +22,7 @@ from homm.tables.records import Records, row_keys
 from homm.training.devices import default_device
 from homm.training.loop import fit
 
-EXAMPLE_ROWS, LIBRARY_ROWS, LIBRARY_ENTITIES, LIBRARY_CONDITIONS = 96, 128, 256, 6
+EXAMPLE_ROWS, CACHED_ROWS, CACHED_ENTITIES, CACHED_CONDITIONS = 96, 128, 256, 6
 _IN_STEPS = "its training is counted in steps, on the one_cycle schedule"
 FIXED_SETTINGS = {
     "meta_network task_network": "its intervals and its blend of mappings need the solved M and the linear F",
@@ -53,7 +53,7 @@ def table_settings(rows: int, overrides: dict[str, Any]) -> HommSettings:
         loss_floor=1e-2,
         steps=int(np.clip(rows // 20, 300, 1000)),
         mappings_per_step=2,
-        example_pairs=LIBRARY_ENTITIES,
+        example_pairs=CACHED_ENTITIES,
         query_pairs=64,
         refresh_every=40,
     )
@@ -75,7 +75,7 @@ def table_settings(rows: int, overrides: dict[str, Any]) -> HommSettings:
 def train_basis(basis: Basis, records: Records, seed: int, progress: bool) -> Curves:
     scale = basis.network.scaling.targets
     scale.measure(basis.targets(records.y))
-    scale.scale[:] = scale.scale.square().mean().sqrt()  # one unit for all classes
+    scale.scale[:] = scale.scale.square().mean().sqrt()  # All classes share one scale.
     learner = HommObjective(basis.network, Workload(tasks=0, pairs=basis.settings.enough_relations))
     about = digest(records.tensors())
     curves = fit(learner.to(default_device()), TableBatches(basis, records, seed), seed, progress, about).curves
@@ -84,7 +84,7 @@ def train_basis(basis: Basis, records: Records, seed: int, progress: bool) -> Cu
 
 
 class TableBatches:
-    """Basic episodes from any task, and mappings among a sample of the conditions that is renewed with the library."""
+    """Basic episodes come from any task. Mappings come from a sample that is redrawn with the embedding cache."""
 
     def __init__(self, basis: Basis, records: Records, seed: int) -> None:
         self.settings, self.seed = basis.settings, seed
@@ -101,13 +101,13 @@ class TableBatches:
         tasks = rng.integers(len(self.starts), size=settings.tasks_per_step)
         counts, first = self.counts[tasks], rng.integers(2**31, size=len(tasks))
         queries = np.clip(counts // 4, 1, settings.queries)
-        shown = np.minimum(counts - queries, example_count(EXAMPLE_ROWS, settings.few_shot_share, rng))
-        basic = Episodes(self._window(tasks, first + queries, shown), self._window(tasks, first, queries))
+        examples = np.minimum(counts - queries, example_count(EXAMPLE_ROWS, settings.few_shot_share, rng))
+        basic = Episodes(self._window(tasks, first + queries, examples), self._window(tasks, first, queries))
 
-        library, mappings = self._sample(step // settings.refresh_every)
+        cached, mappings = self._sample(step // settings.refresh_every)
         rows, episodes = None, None
         if mappings and step % settings.refresh_every == 0:
-            rows = self._window(library, np.zeros_like(library), np.minimum(self.counts[library], LIBRARY_ROWS))
+            rows = self._window(cached, np.zeros_like(cached), np.minimum(self.counts[cached], CACHED_ROWS))
         if mappings:
             chosen = [mappings[index] for index in rng.integers(len(mappings), size=settings.mappings_per_step)]
             episodes = MappingEpisodes(*split_pairs(chosen, settings.example_pairs, settings.query_pairs, rng), None)
@@ -116,26 +116,27 @@ class TableBatches:
     def _window(
         self, tasks: Int[np.ndarray, " task"], first: Int[np.ndarray, " task"], counts: Int[np.ndarray, " task"]
     ) -> Rows:
-        """Consecutive rows of each task's shuffled ring."""
+        """`counts` consecutive rows of each task, from row `first`. The rows are shuffled, and wrap around."""
         places = np.arange(max(1, counts.max()))
         positions = self.starts[tasks, None] + (first[:, None] + places) % self.counts[tasks, None]
         return replace(self.rows[torch.from_numpy(positions)], mask=torch.from_numpy(places < counts[:, None]))
 
     def _sample(self, period: int) -> tuple[Int[np.ndarray, " task"], list[PairArray]]:
+        """The tasks to cache in this period, and each mapping's (source, target) pairs as indices into those."""
         if self._sampled[0] != period:
             rng = np.random.default_rng([self.seed, period, 1])
-            # Starting from one entity's conditions makes it likely that the sample is linked.
-            own = self.condition[self.entity == rng.choice(self.entity)]
-            order = np.concatenate([rng.permutation(own), rng.permutation(np.setdiff1d(self.condition, own))])
-            conditions = order[:LIBRARY_CONDITIONS]
+            # Starting from one entity's conditions makes it likely that the sampled conditions share entities.
+            first = self.condition[self.entity == rng.choice(self.entity)]
+            order = np.concatenate([rng.permutation(first), rng.permutation(np.setdiff1d(self.condition, first))])
+            conditions = order[:CACHED_CONDITIONS]
             present = np.isin(self.condition, conditions)
-            entities = rng.permutation(np.unique(self.entity[present]))[:LIBRARY_ENTITIES]
-            library = np.flatnonzero(present & np.isin(self.entity, entities))
+            entities = rng.permutation(np.unique(self.entity[present]))[:CACHED_ENTITIES]
+            cached = np.flatnonzero(present & np.isin(self.entity, entities))
             mappings = []
-            for source, target in permutations((np.flatnonzero(self.condition[library] == c) for c in conditions), 2):
-                owners = self.entity[library]
-                _, left, right = np.intersect1d(owners[source], owners[target], return_indices=True)
+            for source, target in permutations((np.flatnonzero(self.condition[cached] == c) for c in conditions), 2):
+                cached_entities = self.entity[cached]
+                _, left, right = np.intersect1d(cached_entities[source], cached_entities[target], return_indices=True)
                 if len(left) >= 2:
                     mappings.append(np.column_stack([source[left], target[right]]))
-            self._sampled = period, library, mappings
+            self._sampled = period, cached, mappings
         return self._sampled[1:]

@@ -1,9 +1,9 @@
-"""What entities' other conditions say about their tasks in one condition."""
+"""Predicts entities' embeddings in a target condition, from their embeddings in other conditions."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,53 +11,50 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn import functional
 
-from homm.tables.beliefs import Belief, trace
-from homm.tables.library import NEAREST_SOURCES, Library
-from homm.tables.links import Errors, blend, left_out_mean
+from homm.tables.conditions import Fits
+from homm.tables.gaussians import Gaussian, trace
+from homm.tables.graph import NEAREST_SOURCES, ConditionGraph
+from homm.tables.mappings import Errors, leave_one_out_mean, minimum_variance_weights
 from homm.tables.records import Codes
-from homm.tables.sheets import Sheet
 
+Used = Bool[np.ndarray, "entity route"]
 Present = Bool[Tensor, "candidate entity"]
-LEAST_SOURCES = 3  # an entity with fewer among the nearest conditions makes up the number from farther ones
-# A change applied in a context where it was never seen cannot be validated. Its error there is taken to be
-# this multiple of its error where it was seen, and different routes are taken to share half their error.
+LEAST_SOURCES = 3  # An entity with fewer sources among the nearest conditions also uses farther ones.
+# A change cannot be validated in a context where it was never seen. Its error covariance there is taken to be
+# this multiple of its error covariance elsewhere.
 UNSEEN_CONTEXT = 3.0
 
 
-@dataclass(frozen=True)
-class Transfer:
-    """A belief about each entity's task, and the routes that each one used. A route starts at a known condition."""
+class Transfer(NamedTuple):
+    """A Gaussian over each entity's embedding, and the routes that it used. A route is a path to the target."""
 
-    belief: Belief
+    gaussian: Gaussian
     routes: list[list[int]]
-    used: Bool[np.ndarray, "entity route"]
+    used: Used
 
 
-def transfer(library: Library, evidence: dict[int, Sheet], target: int, entities: Codes) -> Transfer:
-    """Direct links where an entity has any, and otherwise the shortest routes that it has."""
-    expected = library.expectation(target).belief
-    belief = Belief(expected.mean.repeat(len(entities), 1), expected.covariance.repeat(len(entities), 1, 1))
-    routes = [[source, target] for source in library.sources(target)]
+def transfer(graph: ConditionGraph, evidence: Fits, target: int, entities: Codes) -> Transfer:
+    """An entity uses direct mappings if it can, or else its shortest routes. With neither, it gets the prior."""
+    prior = graph.prior(target).gaussian
+    gaussian = Gaussian(prior.mean.repeat(len(entities), 1), prior.covariance.repeat(len(entities), 1, 1))
+    routes = [[source, target] for source in graph.sources(target)]
     routes, used = _choose(routes, evidence, entities)
     direct: np.ndarray = np.asarray(used.any(axis=1))
     if direct.any():
-        own = _direct(library, evidence, target, [route[0] for route in routes], entities[direct], used[direct])
-        belief.mean[direct], belief.covariance[direct] = own.mean, own.covariance
+        sources = [route[0] for route in routes]
+        gaussian[direct] = _direct(graph, evidence, target, sources, entities[direct], used[direct])
     if not direct.all():
-        longer = list(library.routes(target).values())
+        longer = list(graph.routes(target).values())
         longer, chained = _choose(longer, evidence, np.where(direct, -1, entities))
         reached: np.ndarray = np.asarray(chained.any(axis=1))
         if reached.any():
-            own = _chained(library, evidence, longer, entities[reached], chained[reached])
-            belief.mean[reached], belief.covariance[reached] = own.mean, own.covariance
+            gaussian[reached] = _chained(graph, evidence, longer, entities[reached], chained[reached])
         routes, used = routes + longer, np.hstack([used, chained])
-    return Transfer(belief, routes, used)
+    return Transfer(gaussian, routes, used)
 
 
-def _choose(
-    routes: list[list[int]], evidence: dict[int, Sheet], entities: Codes
-) -> tuple[list[list[int]], Bool[np.ndarray, "entity route"]]:
-    """Of the routes that start where an entity is known, the shortest. The routes come nearest first."""
+def _choose(routes: list[list[int]], evidence: Fits, entities: Codes) -> tuple[list[list[int]], Used]:
+    """For each entity, the shortest routes that start where it was measured. `routes` must be sorted nearest first."""
     known = np.zeros((len(entities), len(routes)), dtype=bool)
     for index, (source, *_) in enumerate(routes):
         if source in evidence:
@@ -70,118 +67,104 @@ def _choose(
 
 
 def _direct(
-    library: Library,
-    evidence: dict[int, Sheet],
-    target: int,
-    sources: list[int],
-    entities: Codes,
-    used: Bool[np.ndarray, "entity source"],
-) -> Belief:
-    """Blend every source's candidates and the condition's mean, by their errors on left-out entities."""
-    sheet = library.sheets[target]
-    known = sheet.entities[sheet.well_known]
-    z = sheet.z[sheet.well_known]
-    errors = [(z - left_out_mean(z.unsqueeze(1), torch.ones(len(z), 1, dtype=torch.bool))[:, 0]).unsqueeze(0)]
-    candidates, owners = [z.mean(dim=0).expand(1, len(entities), -1)], [len(sources)]
-    present, doubts = [torch.ones(1, len(z), dtype=torch.bool)], []
+    graph: ConditionGraph, evidence: Fits, target: int, sources: list[int], entities: Codes, used: Used
+) -> Gaussian:
+    """The minimum-variance combination of the target's mean and each source's candidates, by leave-one-out errors."""
+    fit = graph.fits[target]
+    known, z = fit.entities[fit.well_measured], fit.z[fit.well_measured]
+    errors = [(z - leave_one_out_mean(z.unsqueeze(1), torch.ones(len(z), 1, dtype=torch.bool))[:, 0]).unsqueeze(0)]
+    candidates, source_indices = [z.mean(dim=0).expand(1, len(entities), -1)], [len(sources)]
+    present, variances = [torch.ones(1, len(z), dtype=torch.bool)], []
     for index, source in enumerate(sources):
         positions = evidence[source].find(entities)[0]
-        doubts.append(_extra_doubt(library, evidence, source, positions))
-        # A pooled link adds its mapping alone; its plain rivals would repeat the direct link's.
-        for (link, context), count in zip(library.links(source, target), (3, 1), strict=False):
-            own, has = link.errors_of(known, context)
-            errors.append(own[:count])
+        variances.append(_excess_variance(graph, evidence, source, positions))
+        # Only the first candidate of a pooled mapping is used, since its baselines would repeat the direct one's.
+        for (mapping, context), count in zip(graph.mappings(source, target), (3, 1), strict=False):
+            mapping_errors, has = mapping.errors_of(known, context)
+            errors.append(mapping_errors[:count])
             present.append(has.expand(count, -1))
-            candidates.append(link.candidates(evidence[source].z[positions])[:count])
-            owners += [index] * count
-    completed, has, owner = torch.cat(errors).double(), torch.cat(present), torch.tensor(owners)
+            candidates.append(mapping.candidates(evidence[source].z[positions])[:count])
+            source_indices += [index] * count
+    imputed, has, source_of = torch.cat(errors).double(), torch.cat(present), torch.tensor(source_indices)
     if not has.all():
-        # What stands in must not depend on which sources this batch of entities happens to use.
-        nearest = [library.link((source, target)).errors_of(known) for source in list(library.sources(target))[:3]]
-        guides = [(errors[0], present[0]), *((own[:1], mask.unsqueeze(0)) for own, mask in nearest)]
-        completed = _completed(completed, has, *map(torch.cat, zip(*guides, strict=True)))
-    products = completed.flatten(1) @ completed.flatten(1).T / len(known)
+        # Imputing from the three nearest sources keeps an answer independent of the other entities in the batch.
+        nearest = [graph.mapping((source, target)).errors_of(known) for source in list(graph.sources(target))[:3]]
+        guides = [(errors[0], present[0]), *((values[:1], mask.unsqueeze(0)) for values, mask in nearest)]
+        imputed = _impute(imputed, has, *map(torch.cat, zip(*guides, strict=True)))
+    products = imputed.flatten(1) @ imputed.flatten(1).T / len(known)
 
-    # A source known from few rows is that much less sure in all its candidates. It has already been drawn
-    # towards the mean for that, so only what exceeds the surest source's doubt moves the weights.
+    # A source task with few rows has an uncertain embedding, which adds the same error to all its candidates.
+    # That embedding is already shrunk towards the prior, so a penalty of its whole variance would count twice.
+    # The weights therefore see each source's variance less the smallest among the entity's sources.
     usable = torch.from_numpy(np.column_stack([used, np.ones(len(used), dtype=bool)]))
-    doubt = torch.stack(doubts, dim=1)
-    least = doubt.masked_fill(~usable[:, :-1], torch.inf).amin(dim=1)
-    doubt = functional.pad((doubt - least.unsqueeze(1)).clamp(min=0), (0, 1))
-    same = (owner.unsqueeze(0) == owner.unsqueeze(1)).double()
+    variance = torch.stack(variances, dim=1)
+    smallest = variance.masked_fill(~usable[:, :-1], torch.inf).amin(dim=1)
+    variance = functional.pad((variance - smallest.unsqueeze(1)).clamp(min=0), (0, 1))
+    same_source = (source_of.unsqueeze(0) == source_of.unsqueeze(1)).double()
     counts = has.sum(dim=1)
+    chunks = zip(variance[:, source_of, None].split(256), usable[:, source_of].split(256), strict=True)
     weights = torch.cat(
-        [
-            blend(products + own[:, owner, None] * same, mask[:, owner], counts)
-            for own, mask in zip(doubt.split(256), usable.split(256), strict=True)
-        ]
+        [minimum_variance_weights(products + extra * same_source, mask, counts) for extra, mask in chunks]
     )
     mean = torch.einsum("nc,cnk->nk", weights, torch.cat(candidates).double())
-    # The triangular factor has the same sums of products in fewer rows, so the cost stops growing with `known`.
-    factor = torch.linalg.qr(completed.transpose(0, 1).flatten(1), mode="r").R.unflatten(1, (len(owner), -1))
+    # For errors E = QR, RᵀR = EᵀE, and R has a bounded number of rows however many entities there are.
+    factor = torch.linalg.qr(imputed.transpose(0, 1).flatten(1), mode="r").R.unflatten(1, (len(source_of), -1))
     factor = factor.transpose(0, 1).contiguous()
-    covariance = torch.cat([_scatter(torch.tensordot(own, factor, 1), len(known)) for own in weights.split(64)])
-    added = least + (((weights @ same) * weights) * doubt[:, owner]).sum(dim=1)
-    spread = sheet.expected.belief.covariance
-    # Weights fitted to few entities flatter their own errors.
-    flattery = 1 + (usable[:, owner] / counts).sum(dim=1)[:, None, None] / 3
-    return Belief(mean, flattery * covariance + sheet.uncertainty + added[:, None, None] * spread / trace(spread))
+    covariance = torch.cat(
+        [_error_covariance(torch.tensordot(part, factor, 1), len(known)) for part in weights.split(64)]
+    )
+    added = smallest + (((weights @ same_source) * weights) * variance[:, source_of]).sum(dim=1)
+    prior = fit.prior.gaussian.covariance
+    # The weights were fitted to these same errors, so the covariance is too small, the more so with few entities.
+    inflation = 1 + (usable[:, source_of] / counts).sum(dim=1)[:, None, None] / 3
+    return Gaussian(mean, inflation * covariance + fit.mean_covariance + added[:, None, None] * prior / trace(prior))
 
 
-def _chained(
-    library: Library,
-    evidence: dict[int, Sheet],
-    routes: list[list[int]],
-    entities: Codes,
-    used: Bool[np.ndarray, "entity route"],
-) -> Belief:
-    """Follow each route a link at a time, and average the arrivals by their precision."""
+def _chained(graph: ConditionGraph, evidence: Fits, routes: list[list[int]], entities: Codes, used: Used) -> Gaussian:
+    """Applies each route's mappings in turn, summing their error covariances. Routes get inverse-variance weights."""
     means, covariances = [], []
     for route in routes:
         positions = evidence[route[0]].find(entities)[0]
-        z, spread = evidence[route[0]].z[positions], library.expectation(route[-1]).belief.covariance
-        covariance = _extra_doubt(library, evidence, route[0], positions)[:, None, None] * spread / trace(spread)
+        z, prior = evidence[route[0]].z[positions], graph.prior(route[-1]).gaussian.covariance
+        covariance = _excess_variance(graph, evidence, route[0], positions)[:, None, None] * prior / trace(prior)
         for source, target in pairwise(route):
-            seen = source in library.sources(target)
-            link = library.link((source, target) if seen else library.change(source, target) or (source, target))
-            errors = link.errors[:, link.mask].double()
+            seen = source in graph.sources(target)
+            mapping = graph.mapping((source, target) if seen else graph.change(source, target) or (source, target))
+            errors = mapping.errors[:, mapping.mask].double()
             products = errors.flatten(1) @ errors.flatten(1).T / errors.shape[1]
-            weights = blend(products, torch.ones(len(errors), dtype=torch.bool), len(link.entities))
-            z = torch.einsum("c,cnk->nk", weights.float(), link.candidates(z))
-            covariance = covariance + _scatter(torch.tensordot(weights, errors, 1), errors.shape[1]) * (
-                1 if seen else UNSEEN_CONTEXT
-            )
+            usable = torch.ones(len(errors), dtype=torch.bool)
+            weights = minimum_variance_weights(products, usable, len(mapping.entities))
+            z = torch.einsum("c,cnk->nk", weights.float(), mapping.candidates(z))
+            added = _error_covariance(torch.tensordot(weights, errors, 1), errors.shape[1])
+            covariance = covariance + added * (1 if seen else UNSEEN_CONTEXT)
         means.append(z.double())
         covariances.append(covariance)
     stacked = torch.stack(covariances, dim=1)
     weights = torch.from_numpy(used) / (trace(stacked) + 1e-12)
     weights = weights / weights.sum(dim=1, keepdim=True)
-    shares = (weights + weights**2) / 2
-    return Belief(
-        torch.einsum("nr,rnk->nk", weights, torch.stack(means)), torch.einsum("nr,nrkl->nkl", shares, stacked)
-    )
+    mean = torch.einsum("nr,rnk->nk", weights, torch.stack(means))
+    # Routes are taken to share half their error: independent ones would add as w², and identical ones as w.
+    return Gaussian(mean, torch.einsum("nr,nrkl->nkl", (weights + weights**2) / 2, stacked))
 
 
-def _extra_doubt(
-    library: Library, evidence: dict[int, Sheet], source: int, positions: Codes
-) -> Float[Tensor, " entity"]:
-    """How much less is known of these tasks than of those that the links were learned from."""
-    usual = library.sheets[source].doubt.median() if source in library.sheets else 0.0
-    return (evidence[source].doubt[positions] - usual).clamp(min=0)
+def _excess_variance(graph: ConditionGraph, evidence: Fits, source: int, positions: Codes) -> Float[Tensor, " entity"]:
+    """How far each task's posterior variance exceeds the median of the tasks that the mappings were learned from."""
+    median = graph.fits[source].total_variance.median() if source in graph.fits else 0.0
+    return (evidence[source].total_variance[positions] - median).clamp(min=0)
 
 
-def _completed(errors: Errors, present: Present, guides: Errors, guided: Present) -> Errors:
-    """Where an entity lacks a source, stand in its errors from `guides`, at that candidate's usual size."""
+def _impute(errors: Errors, present: Present, guides: Errors, guide_present: Present) -> Errors:
+    """Where an entity has no error for a candidate, imputes its errors in `guides`, scaled to that candidate's RMS."""
 
-    def sizes(values: Errors, mask: Present) -> Float[Tensor, "candidate 1 1"]:
+    def rms(values: Errors, mask: Present) -> Float[Tensor, "candidate 1 1"]:
         return (values.square().sum(dim=(1, 2)) / mask.sum(dim=1).clamp(min=1)).sqrt()[:, None, None] + 1e-12
 
-    typical = (guides / sizes(guides, guided)).sum(dim=0, keepdim=True)
-    typical = typical / sizes(typical, torch.ones_like(present[:1]))
-    return torch.where(present.unsqueeze(-1), errors, sizes(errors, present) * typical)
+    typical = (guides / rms(guides, guide_present)).sum(dim=0, keepdim=True)
+    typical = typical / rms(typical, torch.ones_like(present[:1]))
+    return torch.where(present.unsqueeze(-1), errors, rms(errors, present) * typical)
 
 
-def _scatter(errors: Float[Tensor, "*task row latent"], count: int) -> Float[Tensor, "*task latent latent"]:
-    """The covariance of `count` entities' errors, widened in the directions that so few cannot have shown."""
-    seen, latent = errors.mT @ errors / count, errors.shape[-1]
-    return seen + trace(seen)[..., None, None] * torch.eye(latent) / latent / count
+def _error_covariance(errors: Float[Tensor, "*task row latent"], count: int) -> Float[Tensor, "*task latent latent"]:
+    """S + tr(S)I/(dn), for the errors' second moment S. The ridge covers directions that n = `count` samples miss."""
+    moment, latent = errors.mT @ errors / count, errors.shape[-1]
+    return moment + trace(moment)[..., None, None] * torch.eye(latent) / latent / count
