@@ -31,9 +31,9 @@ def test_omniglots_splits_are_the_published_ones(data, tmp_path, monkeypatch):
         (tmp_path / path.name).symlink_to(path.resolve())
     listed = Omniglot(data=str(data / "omniglot"))
     for validate, sizes in ((False, (1028, 423)), (True, (1028, 172))):
-        ours, theirs = (replace(listed, data=str(own), validate=validate).splits() for own in (tmp_path, listed.data))
-        assert [own.names for own in ours] == [own.names for own in theirs]
-        assert tuple(len(own.names) // 4 for own in ours) == sizes
+        ours, theirs = (replace(listed, data=str(path), validate=validate).splits() for path in (tmp_path, listed.data))
+        assert [split.names for split in ours] == [split.names for split in theirs]
+        assert tuple(len(split.names) // 4 for split in ours) == sizes
         assert not {name[:-7] for name in ours[0].names} & {name[:-7] for name in ours[1].names}
     train, test = replace(listed, split="lake").splits()
     assert (len(train.names), len(test.names), len(set(test.groups))) == (4 * 964, 659, 20)
@@ -49,8 +49,8 @@ def test_mini_imagenet_in_both_layouts(data, tmp_path, command, rng):
             (tmp_path / "folders" / split / label).mkdir(parents=True, exist_ok=True)
             shutil.copy(tmp_path / "listed/images" / name, tmp_path / "folders" / split / label)
     listed, folders = (MiniImageNet(data=str(tmp_path / layout)).splits() for layout in ("listed", "folders"))
-    assert [own.digest for own in listed] == [own.digest for own in folders]
-    assert [own.x.shape for own in listed] == [(128, 3, 84, 84), (140, 3, 84, 84)]
+    assert [split.digest for split in listed] == [split.digest for split in folders]
+    assert [split.x.shape for split in listed] == [(128, 3, 84, 84), (140, 3, 84, 84)]
     run = ("reproduce", "mini-imagenet", *BRIEF, "--set", "backbone_steps=1", "--learner", "relation", "--data")
     code, printed = command(*run, tmp_path / "listed", "--out", tmp_path / "run")
     assert code == 0 and "51.38" in printed

@@ -118,8 +118,8 @@ def test_the_scored_pair_and_held_out_sources_are_never_examples(model, rng, mon
     scores.pair_errors(model, domain, rng, examples=50)
     assert len(calls) == 36
     for shown, scored in calls:
-        own = torch.cat([scored[:5], scored.new_zeros(3, latent)])
-        torch.testing.assert_close(shown, scored[:5].sum(0) - own, atol=1e-4, rtol=1e-4)
+        left_out = torch.cat([scored[:5], scored.new_zeros(3, latent)])
+        torch.testing.assert_close(shown, scored[:5].sum(0) - left_out, atol=1e-4, rtol=1e-4)
 
 
 def test_intervals_are_the_bootstraps():

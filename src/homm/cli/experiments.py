@@ -42,15 +42,15 @@ def _run(
 def experiment(
     name: str | None = None, seeds: int = 1, shared: Callable[..., None] = lambda: None
 ) -> Callable[[Callable[..., Experiment]], None]:
-    """The function's first parameter takes the settings, and the others, with those of `shared`, are options."""
+    """Registers a command. The function takes the settings first; its other parameters and `shared`'s are options."""
 
     def register(build: Callable[..., Experiment]) -> None:
-        common = [one.replace(default=seeds) if one.name == "seeds" else one for one in parameters(_run, skip=2)]
+        common = [param.replace(default=seeds) if param.name == "seeds" else param for param in parameters(_run, 2)]
 
         def command(job: Job, **values: Any) -> None:
-            how = {one.name: values.pop(one.name) for one in common}
+            run_options = {param.name: values.pop(param.name) for param in common}
             paths = {key: str(value) for key, value in values.items() if isinstance(value, Path)}
-            _run(build(job.settings, **(values | paths)), job, **how)
+            _run(build(job.settings, **(values | paths)), job, **run_options)
 
         options = [*parameters(build, skip=1), *parameters(shared), *common]
         add_training_command(app, name or build.__name__, build.__doc__, options, command)
@@ -59,7 +59,7 @@ def experiment(
 
 
 def _default_folder(job: Job) -> Path:
-    """The first free name; to overwrite, the first name; to resume, the last one that is unfinished."""
+    """The first free folder of runs/NAME, runs/NAME-2, …. --overwrite takes the first, --resume the last unfinished."""
     from homm.runs.folder import is_unfinished
 
     name = job.command["name"][-1]
@@ -74,7 +74,7 @@ def _default_folder(job: Job) -> Path:
 
 
 def _back_end(cluster: str | None) -> AbstractContextManager[Any]:
-    """Dask finds its scheduler by DASK_SCHEDULER_ADDRESS, and without that starts one."""
+    """Dask finds its scheduler by DASK_SCHEDULER_ADDRESS, and starts a local cluster if that is not set."""
     if cluster is None:
         return nullcontext()
     from joblib import parallel_config

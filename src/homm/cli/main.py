@@ -72,7 +72,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a console may lack characters that users' names have
     try:
-        silent = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0"  # the first process speaks
+        silent = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0"  # Only rank 0 prints.
         with redirect_stdout(io.StringIO()) if silent else nullcontext(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the plots' font lacks some scripts
             app(arguments, prog_name="homm")

@@ -39,7 +39,7 @@ Start = Annotated[Path | None, typer.Option(metavar="DIR", help="A run whose tra
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 SETTINGS_TABLE = "set"
 PARAMETER_NAMES = ("progress", "preset", "learner", "domain", "table", "callback", "keep_tasks")
-HOW_IT_RUNS = ("out", "jobs", "cluster")
+UNSAVED_OPTIONS = ("out", "jobs", "cluster")
 """Options that do not decide the result, and so are not saved with it."""
 
 
@@ -70,7 +70,7 @@ def _read_config(context: typer.Context, path: Path | None) -> Path | None:
     if path is None:
         return None
     given = saved_command(path)["options"] if path.is_dir() else _read_toml(path)
-    options = {str(one.name): one for one in context.command.params if one.name not in ("config", "changes")}
+    options = {str(param.name): param for param in context.command.params if param.name not in ("config", "changes")}
     given = {name.replace("-", "_"): value for name, value in given.items()}
     try:
         check_names(given, [*options, SETTINGS_TABLE], "key")
@@ -121,17 +121,17 @@ def training_command(app: typer.Typer) -> Callable[[Callable[..., None]], None]:
 
 
 def add_training_command(
-    app: typer.Typer, name: str, help: str | None, own: list[inspect.Parameter], run: Callable[..., None]
+    app: typer.Typer, name: str, help: str | None, specific: list[inspect.Parameter], run: Callable[..., None]
 ) -> None:
     common = parameters(_common)
 
     def command(**values: Any) -> None:
-        job = _common(**{one.name: values.pop(one.name) for one in common})
+        job = _common(**{param.name: values.pop(param.name) for param in common})
         job.command["options"] |= {
             # Paths are made absolute, so that a run can be rerun from anywhere.
             key: str(value.expanduser().resolve()) if isinstance(value, Path) else value
             for key, value in values.items()
-            if key not in HOW_IT_RUNS and value is not None
+            if key not in UNSAVED_OPTIONS and value is not None
         }
         from homm.training.context import within
 
@@ -139,23 +139,24 @@ def add_training_command(
         with within(command=job.command):
             run(job, **values)
 
-    command.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
-    command.__annotations__ = {one.name: one.annotation for one in (*own, *common)}
+    command.__signature__ = inspect.Signature([*specific, *common])  # type: ignore[attr-defined]
+    command.__annotations__ = {param.name: param.annotation for param in (*specific, *common)}
     app.command(name, help=help)(command)
 
 
 def _keep_freed_memory() -> None:
-    """glibc would hand each step's memory back, and fault it in again at the next: up to a tenth of the time."""
+    """Stops glibc from returning freed memory after each step. Faulting it in again costs up to a tenth of the time."""
     if platform.libc_ver()[0] == "glibc":
         for option, size in ((M_TRIM_THRESHOLD, 2**28), (M_MMAP_THRESHOLD, 2**25)):
             ctypes.CDLL(None).mallopt(option, size)
 
 
 def parameters(function: Callable[..., Any], skip: int = 0) -> list[inspect.Parameter]:
-    """Its named parameters after the first few, with their annotations resolved."""
-    signature = inspect.signature(function, locals={"Experiment": None}, eval_str=True)  # that name needs PyTorch
+    """The function's named parameters after the first `skip`, with their annotations resolved."""
+    # Experiment is stubbed because importing it would import PyTorch, which would slow down --help.
+    signature = inspect.signature(function, locals={"Experiment": None}, eval_str=True)
     kept = list(signature.parameters.values())[skip:]
-    return [one.replace(kind=one.KEYWORD_ONLY) for one in kept if one.kind != one.VAR_KEYWORD]
+    return [param.replace(kind=param.KEYWORD_ONLY) for param in kept if param.kind != param.VAR_KEYWORD]
 
 
 def saved_command(run: Path) -> dict[str, Any]:
@@ -168,7 +169,7 @@ def saved_command(run: Path) -> dict[str, Any]:
 
 
 def write_rows(out: Path, overwrite: bool, make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-    """The name is checked before the work is done."""
+    """Checks that `out` can be written before it calls `make`, and then writes the rows."""
     from homm.files.writing import check_format, write_table
     from homm.runs.folder import new_file
 

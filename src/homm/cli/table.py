@@ -87,7 +87,7 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Predict the rows of QUERIES. Each keeps its place, and gains a 90% interval and how it was obtained."""
-    if out.exists() and any(own is not None and own.exists() and out.samefile(own) for own in (queries, examples)):
+    if out.exists() and any(path is not None and path.exists() and out.samefile(path) for path in (queries, examples)):
         raise InputError(f"{out} is also an input of this command. Choose another name for --out.")
     _answer(
         run,

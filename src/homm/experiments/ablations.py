@@ -11,7 +11,7 @@ from homm.errors import InputError
 from homm.experiments.polynomials import scores
 from homm.experiments.runner import Experiment, Outcome
 from homm.experiments.scoring import EXAMPLES, scoring_rng
-from homm.experiments.summary import Estimates, table
+from homm.experiments.summary import Summary, table
 from homm.report.page import Section
 from homm.report.plots import dots
 
@@ -62,7 +62,7 @@ class Ablations(Experiment):
         if self.preset == "default":
             raise InputError("The ablations vary the paper's architecture. Use --preset compact or paper.")
 
-    def sections(self, summary: dict[str, Estimates]) -> list[Section]:
+    def sections(self, summary: dict[str, Summary]) -> list[Section]:
         sections = []
         for title, (text, names) in COMPARISONS.items():
             columns = {name: summary["errors"][name] for name in names}

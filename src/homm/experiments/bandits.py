@@ -13,7 +13,7 @@ from homm.experiments.benchmark import Benchmark
 from homm.experiments.runner import Outcome
 from homm.models.preparing import prepare
 from homm.report.page import Section
-from homm.report.plots import panels, png
+from homm.report.plots import step_curves
 
 PUBLISHED = {"rl2": {10: 6.7, 100: 78.7}, "snail": {100: 79.1}}
 CHUNK_BANDITS = 500
@@ -38,13 +38,10 @@ class BanditExperiment(Benchmark):
         pulled |= {name: bandits.play(strategy, test, rng) for name, strategy in bandits.STRATEGIES.items()}
         means, cell = test.means.double().numpy(), f"{settings.arms} arms, {settings.pulls} pulls"
         rewards = {name: np.take_along_axis(means, arms, axis=1) for name, arms in pulled.items()}
-        scores = {name: {cell: own.sum(-1)} for name, own in rewards.items()}
+        scores = {name: {cell: earned.sum(-1)} for name, earned in rewards.items()}
 
-        figure, (axis,) = panels(1, 1, (8.5, 3.8))
-        for name, own in rewards.items():
-            axis.plot(np.arange(settings.pulls) + 1, means.max(-1).mean() - own.mean(0), label=name)
-        axis.set(xlabel="pull", ylabel="regret of that pull", ylim=0)
-        figure.legend(loc="outside right upper", frameon=False)
-        picture = Section("Regret", "The best arm's mean less that of the arm pulled.", figure=png(figure))
+        regrets = {name: means.max(-1).mean() - earned.mean(0) for name, earned in rewards.items()}
+        figure = step_curves(regrets, xlabel="pull", ylabel="regret of that pull", ylim=0)
+        section = Section("Regret", "The best arm's mean less that of the arm pulled.", figure=figure)
         results = self.scored(scores, model.record.seconds, lambda: policy.play(test[:1].to(device)))
-        return Outcome(results, model, self.protocol(game=cell), [picture])
+        return Outcome(results, model, self.protocol(game=cell), [section])

@@ -12,7 +12,7 @@ import numpy as np
 
 from homm.experiments.results import ADAPTING, MARGINS, SCORES, TIMES, TRAINING, with_margin
 from homm.experiments.runner import Experiment
-from homm.experiments.summary import Estimates, Scores
+from homm.experiments.summary import Scores, Summary
 from homm.models.scoring import margin
 from homm.report.page import Section, number
 
@@ -41,7 +41,7 @@ class Benchmark(Experiment):
         return {}
 
     def test_rng(self, *more: int) -> np.random.Generator:
-        # Training draws from two numbers, (seed, step), so no seed can meet these.
+        # Training seeds its generators with two numbers, (seed, step), so it never draws this stream.
         return np.random.default_rng([TEST_SEED, int(self.validate), 1, 1, *more])
 
     def protocol(self, **details: Any) -> dict[str, Any]:
@@ -54,31 +54,31 @@ class Benchmark(Experiment):
         seconds: float,
         adapting: Callable[[], Any] | None = None,
     ) -> dict[str, Scores]:
-        """From each method's score on each task, with ours first; and a call that adapts to one task and predicts."""
-        times = {TRAINING: seconds} | ({ADAPTING: 1000 * _seconds(adapting)} if adapting else {})
+        """Means, margins and times. `each_task` has the learner first. `adapting` adapts to one task and predicts."""
+        times = {TRAINING: seconds} | ({ADAPTING: 1000 * _median_seconds(adapting)} if adapting else {})
         results: dict[str, Scores] = {SCORES: {}, MARGINS: {}, TIMES: {self.label(): times}}
         for method, cells in each_task.items():
-            results[SCORES][method] = {cell: float(own.mean()) for cell, own in cells.items()}
-            results[MARGINS][method] = {cell: margin(own) for cell, own in cells.items()}
+            results[SCORES][method] = {cell: float(values.mean()) for cell, values in cells.items()}
+            results[MARGINS][method] = {cell: margin(values) for cell, values in cells.items()}
         return results
 
-    def sections(self, summary: dict[str, Estimates]) -> list[Section]:
+    def sections(self, summary: dict[str, Summary]) -> list[Section]:
         cells, times = list(summary[SCORES][self.label()]), summary[TIMES][self.label()]
         rows = [
-            [method, *(with_margin(own[cell], summary[MARGINS][method][cell].mean) for cell in cells)]
-            for method, own in summary[SCORES].items()
+            [method, *(with_margin(scores[cell], summary[MARGINS][method][cell].mean) for cell in cells)]
+            for method, scores in summary[SCORES].items()
         ]
         if published := {} if self.validate else self.published():
             rows.append(["published", *(str(published.get(cell, "")) for cell in cells)])
         text = f"{self.measure}, on {'validation' if self.validate else 'test'} tasks. ± is a 95% interval over tasks."
-        timing = [["", *times], [self.label(), *(number(own.mean) for own in times.values())]]
+        timing = [["", *times], [self.label(), *(number(taken.mean) for taken in times.values())]]
         return [
             Section("Scores", text, [["", *cells], *rows], headline=True),
             Section("Times", "Training counts that of any run whose backbone was the start.", timing, headline=True),
         ]
 
 
-def _seconds(call: Callable[[], Any]) -> float:
+def _median_seconds(call: Callable[[], Any]) -> float:
     times = []
     for _ in range(11):
         started = time.perf_counter()

@@ -11,21 +11,21 @@ from typing import Any
 
 from homm.errors import InputError, RunError
 from homm.experiments.results import ADAPTING, MARGINS, SCORES, TIMES, TRAINING, with_margin
-from homm.experiments.summary import Estimate
+from homm.experiments.summary import MeanInterval
 from homm.report.page import Section, number
 from homm.report.plots import COLOURS, MARKERS, panels, plain, plain_ticks, png
 from homm.runs.folder import RESULTS, read_settings
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunResults:
     folder: Path
     protocol: dict[str, Any]
     device: str
     label: str
-    scores: dict[str, Estimate]
-    margins: dict[str, Estimate]
-    times: dict[str, Estimate]
+    scores: dict[str, MeanInterval]
+    margins: dict[str, MeanInterval]
+    times: dict[str, MeanInterval]
 
 
 def compare(folders: Sequence[Path]) -> tuple[str, list[Section]]:
@@ -45,28 +45,20 @@ def compare(folders: Sequence[Path]) -> tuple[str, list[Section]]:
     entries.sort(key=lambda entry: entry.scores[cells[0]].mean, reverse=not lower_is_better)
     repeats = Counter(entry.label for entry in entries)
     names = [entry.label + f" ({entry.folder})" * (repeats[entry.label] > 1) for entry in entries]
-    rows = [
-        [
-            name,
-            *(
-                with_margin(entry.scores[cell], entry.margins[cell].mean) if cell in entry.scores else ""
-                for cell in cells
-            ),
-            *(number(entry.times[time].mean) for time in times),
-            entry.device.upper(),
-        ]
-        for name, entry in zip(names, entries, strict=True)
-    ]
+    rows = []
+    for name, entry in zip(names, entries, strict=True):
+        scores = {cell: with_margin(score, entry.margins[cell].mean) for cell, score in entry.scores.items()}
+        timings = [number(entry.times[time].mean) for time in times]
+        rows.append([name, *(scores.get(cell, "") for cell in cells), *timings, entry.device.upper()])
     text = f"{protocol['measure']}, best first. ± is a 95% interval over tasks."
+    figure = _scatter(names, entries, cells[0], times, lower_is_better)
     return protocol["benchmark"], [
         Section("Scores and times", text, [["", *cells, *times, "Device"], *rows], headline=True),
-        Section(
-            "Score against time", f"{cells[0]}.", figure=_scatter(names, entries, cells[0], times, lower_is_better)
-        ),
+        Section("Score against time", f"{cells[0]}.", figure=figure),
     ]
 
 
-def _read(folder: Path) -> Entry:
+def _read(folder: Path) -> RunResults:
     read_settings(folder)
     try:
         results = json.loads((folder / RESULTS).read_bytes())
@@ -75,16 +67,17 @@ def _read(folder: Path) -> Entry:
         summary = results["summary"]
         (label,) = summary[TIMES]
         parts = (
-            {cell: Estimate(**own) for cell, own in summary[name][label].items()} for name in (SCORES, MARGINS, TIMES)
+            {cell: MeanInterval(**fields) for cell, fields in summary[name][label].items()}
+            for name in (SCORES, MARGINS, TIMES)
         )
-        return Entry(folder, results["protocol"], results["device"], label, *parts)
+        return RunResults(folder, results["protocol"], results["device"], label, *parts)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise RunError(f"{folder / RESULTS} is missing or damaged: {error}") from None
 
 
-def _scatter(names: list[str], entries: list[Entry], cell: str, times: list[str], lower_is_better: bool) -> str:
+def _scatter(names: list[str], entries: list[RunResults], cell: str, times: list[str], lower_is_better: bool) -> str:
     figure, axes = panels(len(times), 2, (9.8 / len(times), max(4.2, 0.24 * len(names))), sharey=True)
     # Scores crowd at the good end, so the axis is logarithmic in the distance from it.
     percent = "way" in cell and all(0 < entry.scores[cell].mean < 100 for entry in entries)
@@ -95,8 +88,8 @@ def _scatter(names: list[str], entries: list[Entry], cell: str, times: list[str]
             x, y = max(entry.times[time].mean, 0.01), 100 - score if percent else score
             axis.errorbar(x, y, entry.margins[cell].mean, fmt=style, color=colour, label=label)
         axis.set(xlabel=time, xscale="log", yscale="log" if percent or lower_is_better else "linear")
-        for own in (axis.xaxis, axis.yaxis):
-            plain_ticks(own)
+        plain_ticks(axis.xaxis)
+        plain_ticks(axis.yaxis)
     axes[0].set_ylabel("error, per cent" if percent else cell)
     figure.legend(loc="outside right upper", frameon=False)
     return png(figure)

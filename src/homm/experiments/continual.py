@@ -14,7 +14,7 @@ from homm.domains.base import TaskArray
 from homm.domains.polynomials import TRAINED_MAPPINGS, Polynomials
 from homm.experiments.runner import Experiment, Outcome
 from homm.experiments.scoring import MAPPING_EXAMPLES, adapt, scoring_rng
-from homm.experiments.summary import Estimates, Scores, table
+from homm.experiments.summary import Scores, Summary, table
 from homm.learners.homm.refining import STEPS, descend
 from homm.models.model import Model
 from homm.models.tasks import embedded, gathered
@@ -23,10 +23,8 @@ from homm.report.plots import lines
 
 SOURCES, NEW_TASKS, GUESS_EXAMPLES, ROWS = 100, 30, 128, 512
 CENTROID, MAPPED = "Centroid of trained tasks", "Meta-mapped"
-OPTIMISERS: dict[str, type[torch.optim.SGD | torch.optim.Adam]] = {
-    "SGD": torch.optim.SGD,
-    "Adam": torch.optim.Adam,
-}
+OptimiserClass = type[torch.optim.SGD | torch.optim.Adam]
+OPTIMISERS: dict[str, OptimiserClass] = {"SGD": torch.optim.SGD, "Adam": torch.optim.Adam}
 RATES = np.logspace(-3, 3, 19)
 # Appendix B's column of the paper's table 1.
 PAPER_SETTINGS = {"optimiser": "rmsprop", "learning_rate": 1e-4, "epochs": 3000}
@@ -60,12 +58,10 @@ class Continual(Experiment):
         for name, optimiser in OPTIMISERS.items():
             totals = [_curve(model, centroid, tuning, rate, optimiser).sum() for rate in RATES]
             rate = float(RATES[np.nanargmin(totals)])
-            curves = {start: _curve(*own, rows, rate, optimiser) for start, own in starts.items()}
+            curves = {start: _curve(network, z, rows, rate, optimiser) for start, (network, z) in starts.items()}
             sums = {start: float(curve.sum()) for start, curve in curves.items()}
-            results["cumulative loss"][name] = sums | {
-                "Centroid ÷ meta-mapped": sums[CENTROID] / sums[MAPPED],
-                "Rate": rate,
-            }
+            ratio = sums[CENTROID] / sums[MAPPED]
+            results["cumulative loss"][name] = sums | {"Centroid ÷ meta-mapped": ratio, "Rate": rate}
             results[name] = {
                 start: {str(step + 1): float(loss) for step, loss in enumerate(curve)}
                 for start, curve in curves.items()
@@ -76,7 +72,7 @@ class Continual(Experiment):
         results["interference"] = {"homm": {"Largest change": float(np.abs(trained.predict(x) - before).max())}}
         return Outcome(results, model)
 
-    def sections(self, summary: dict[str, Estimates]) -> list[Section]:
+    def sections(self, summary: dict[str, Summary]) -> list[Section]:
         return [
             Section(
                 "Cumulative loss by starting point",
@@ -112,6 +108,7 @@ def _new_tasks(sources: TaskArray, rng: np.random.Generator) -> tuple[TaskArray,
 
 
 def _mapped(model: Model, domain: Polynomials, phrases: list[str], rng: np.random.Generator) -> Tensor:
+    """The zero-shot embeddings of the new tasks: each held-out source under the mapping that its phrase names."""
     curriculum = domain.curriculum()
     sources = adapt(model, domain, domain.held_out[: len(phrases)], MAPPING_EXAMPLES, rng)
     mappings = {}
@@ -131,11 +128,7 @@ def _rows(model: Model, domain: Polynomials, tasks: TaskArray, rng: np.random.Ge
 
 
 def _curve(
-    model: Model,
-    start: Tensor,
-    rows: tuple[Rows, Rows],
-    rate: float,
-    optimiser: type[torch.optim.SGD | torch.optim.Adam],
+    model: Model, start: Tensor, rows: tuple[Rows, Rows], rate: float, optimiser: OptimiserClass
 ) -> Float[np.ndarray, " step"]:
     _, errors = descend(model.learner, start, rows[0], rate, rows[1], optimiser)
     return (errors.mean(dim=1) * model.learner.scaling.targets.scale**2).cpu().numpy()

@@ -17,10 +17,10 @@ from homm.experiments.runner import Outcome
 from homm.models.agents import OptimiserModel
 from homm.models.preparing import prepare
 from homm.report.page import Section
-from homm.report.plots import panels, png
+from homm.report.plots import step_curves
 
 RATES = 10 ** np.arange(-3, 1.6, 0.125)
-RIVALS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+BASELINES: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "Adam": torch.optim.Adam,
     "SGD": torch.optim.SGD,
     "SGD with momentum": partial(torch.optim.SGD, momentum=0.9),
@@ -40,28 +40,23 @@ class OptimiserExperiment(Benchmark):
         family, steps = model.learner.settings.problems, model.learner.settings.horizon
         test = FAMILIES[family].draw(self.episodes, self.test_rng())
         curves = {self.label(): descend(test, model.optimiser, steps, steps)}
-        for name, rival in RIVALS.items():
-            ends = [descend(test, partial(rival, lr=rate), steps, 1).mean() for rate in RATES]
-            curves[name] = descend(test, partial(rival, lr=RATES[np.nanargmin(ends)]), steps, steps)
-        cell = f"{family}, {steps} steps"
-
-        figure, (axis,) = panels(1, 1, (8.5, 3.8))
-        for name, own in curves.items():
-            axis.plot(np.arange(steps) + 1, own.mean(-1), label=name)
-        axis.set(xlabel="step", ylabel="mean loss", yscale="log")
-        figure.legend(loc="outside right upper", frameon=False)
+        for name, baseline in BASELINES.items():
+            ends = [descend(test, partial(baseline, lr=rate), steps, 1).mean() for rate in RATES]
+            curves[name] = descend(test, partial(baseline, lr=RATES[np.nanargmin(ends)]), steps, steps)
+        cell, means = f"{family}, {steps} steps", {name: losses.mean(-1) for name, losses in curves.items()}
+        figure = step_curves(means, xlabel="step", ylabel="mean loss", yscale="log")
         return Outcome(
-            self.scored({name: {cell: own[-1]} for name, own in curves.items()}, model.record.seconds),
+            self.scored({name: {cell: losses[-1]} for name, losses in curves.items()}, model.record.seconds),
             model,
             self.protocol(problems=cell),
-            [Section("Descent", "The loss on all of each problem's data.", figure=png(figure))],
+            [Section("Descent", "The loss on all of each problem's data.", figure=figure)],
         )
 
 
 def descend(
     problems: Problems, make: Callable[..., torch.optim.Optimizer], steps: int, kept: int
 ) -> Float[np.ndarray, "kept problem"]:
-    """The losses after each of the last steps. These optimisers treat weights apart, so one serves all problems."""
+    """The losses after each of the last `kept` steps. Updates are elementwise, so one optimiser serves all problems."""
     weights = problems.start.clone().requires_grad_()
     optimiser, losses = make([weights]), []
     for step in range(steps):

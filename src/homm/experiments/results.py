@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from homm.experiments.summary import Estimate
+from homm.experiments.summary import MeanInterval
 
 SCORES, MARGINS, TIMES = "scores", "margins", "times"
 TRAINING, ADAPTING = "Training (s)", "Adapting and predicting (ms)"
 
 
-def with_margin(score: Estimate, reach: float) -> str:
+def with_margin(score: MeanInterval, margin: float) -> str:
     """To two decimals, or for a small score to the margin's second digit."""
-    digits = max(2, 1 - math.floor(math.log10(reach))) if 0 < reach < math.inf and score.mean < 1 else 2
+    digits = max(2, 1 - math.floor(math.log10(margin))) if 0 < margin < math.inf and score.mean < 1 else 2
     over_seeds = f" ({score.low:.{digits}f}–{score.high:.{digits}f})" if score.low < score.high else ""
-    return f"{score.mean:.{digits}f} ± {reach:.{digits}f}{over_seeds}"
+    return f"{score.mean:.{digits}f} ± {margin:.{digits}f}{over_seeds}"

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 from homm.domains.base import Domain
-from homm.experiments.summary import Estimates, Scores, summarise
+from homm.experiments.summary import Scores, Summary, summarise
 from homm.models.model import Model
 from homm.models.preparing import prepare
 from homm.report.page import Section, write_page
@@ -31,7 +31,7 @@ class Outcome:
     model: Model | None = None
     protocol: dict[str, Any] | None = None
     """What was scored and how. `homm compare` takes runs whose protocols are equal."""
-    pictures: Sequence[Section] = ()
+    figure_sections: Sequence[Section] = ()
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class Experiment(ABC):
         """Train and score."""
 
     @abstractmethod
-    def sections(self, summary: dict[str, Estimates]) -> list[Section]:
+    def sections(self, summary: dict[str, Summary]) -> list[Section]:
         """The report on the scores."""
 
-    def pictures(self, model: Model) -> list[Section]:
+    def figure_sections(self, model: Model) -> list[Section]:
         """Figures of one trained model."""
         return []
 
@@ -58,7 +58,7 @@ class Experiment(ABC):
         return
 
     def job(self, seeds: Sequence[int]) -> dict[str, Any]:
-        """All that decides the result. An experiment that reads files puts a digest of its data under "data"."""
+        """Everything that determines the result. An experiment that reads files adds their digest as "data"."""
         return {"experiment": self.title, **asdict(self), "seeds": list(seeds)}
 
     def subject(self) -> str:
@@ -73,15 +73,15 @@ class Experiment(ABC):
 
 
 @dataclass(frozen=True)
-class _Finished:
-    """A seed's work in a form that can come back from another machine."""
+class _SeedResult:
+    """One seed's results, in a form that a worker on another machine can send back."""
 
     seconds: float
     scores: dict[str, Scores]
     protocol: dict[str, Any] | None
     files: dict[str, bytes]
     curves: Curves
-    pictures: list[Section]
+    figure_sections: list[Section]
 
 
 def reproduce(
@@ -89,57 +89,57 @@ def reproduce(
 ) -> list[Section]:
     """With one seed the folder is a model that `homm.load` opens; with more, each has a folder inside.
 
-    `jobs` seeds run at once, on joblib's present back end. The options are those of `running`.
+    `jobs` seeds run at once, on joblib's current back end. The options are those of `running`.
     """
     about = {"experiment": experiment.title, "options": asdict(experiment), "seeds": list(seeds)}
-    with running(out, **options) as whole:
+    with running(out, **options) as context:
         experiment.check(seeds)
-        if whole.is_finished(experiment.job(seeds)):
+        if context.is_finished(experiment.job(seeds)):
             return []
-        runs = each_seed(lambda seed: _finish(experiment, seed, about, seed == seeds[0]), seeds, jobs)
+        runs = each_seed(lambda seed: _run_seed(experiment, seed, about, seed == seeds[0]), seeds, jobs)
         summary = {name: summarise([run.scores[name] for run in runs]) for name in runs[0].scores}
-        sections = [*experiment.sections(summary), *runs[0].pictures]
+        sections = [*experiment.sections(summary), *runs[0].figure_sections]
         if runs[0].curves:
             figure = learning_curves([run.curves for run in runs])
             sections.append(Section("Learning curves", "Training losses, one line a seed.", figure=figure))
-        if (folder := whole.folder) is not None:
+        if (folder := context.folder) is not None:
             write_settings(folder, about)
             for seed, run in zip(seeds, runs, strict=True):
-                own = folder if len(seeds) == 1 else folder / f"seed-{seed}"
+                seed_folder = folder if len(seeds) == 1 else folder / f"seed-{seed}"
                 for name, content in run.files.items():
-                    own.mkdir(exist_ok=True)
-                    (own / name).write_bytes(content)
+                    seed_folder.mkdir(exist_ok=True)
+                    (seed_folder / name).write_bytes(content)
             _write_results(folder, experiment, dict(zip(seeds, runs, strict=True)), summary, sections)
     return sections
 
 
-def _finish(experiment: Experiment, seed: int, about: dict[str, Any], first: bool) -> _Finished:
+def _run_seed(experiment: Experiment, seed: int, about: dict[str, Any], first: bool) -> _SeedResult:
     started = time.perf_counter()
     outcome = experiment.run(seed)
     seconds, model = round(time.perf_counter() - started, 1), outcome.model
     if model is None:
-        return _Finished(seconds, outcome.scores, outcome.protocol, {}, {}, [])
+        return _SeedResult(seconds, outcome.scores, outcome.protocol, {}, {}, [])
     with TemporaryDirectory() as folder:
         model.write(Path(folder), **about)
         files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
-    pictures = [*outcome.pictures, *experiment.pictures(model)] if first else []
-    return _Finished(seconds, outcome.scores, outcome.protocol, files, model.record.curves, pictures)
+    figure_sections = [*outcome.figure_sections, *experiment.figure_sections(model)] if first else []
+    return _SeedResult(seconds, outcome.scores, outcome.protocol, files, model.record.curves, figure_sections)
 
 
 def _write_results(
     folder: Path,
     experiment: Experiment,
-    runs: dict[int, _Finished],
-    summary: dict[str, Estimates],
+    runs: dict[int, _SeedResult],
+    summary: dict[str, Summary],
     sections: list[Section],
 ) -> None:
-    estimates = {
-        name: {method: {cell: own._asdict() for cell, own in cells.items()} for method, cells in methods.items()}
+    intervals = {
+        name: {method: {cell: score._asdict() for cell, score in cells.items()} for method, cells in methods.items()}
         for name, methods in summary.items()
     }
     device, protocol = default_device().type, next(iter(runs.values())).protocol
     seeds = {seed: {"seconds": run.seconds, "scores": run.scores} for seed, run in runs.items()}
-    write_json(folder / RESULTS, {"device": device, "protocol": protocol, "summary": estimates, "seeds": seeds})
+    write_json(folder / RESULTS, {"device": device, "protocol": protocol, "summary": intervals, "seeds": seeds})
     seconds = sum(run.seconds for run in runs.values()) / len(runs)
     introduction = (
         f"{experiment.subject()}. Seeds: {', '.join(map(str, runs))}. "

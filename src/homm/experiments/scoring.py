@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from jaxtyping import Bool
 
-from homm.data.episodes import Rows
 from homm.domains.base import Domain, Question, TaskArray
 from homm.experiments.summary import Scores
 from homm.models.model import Model
@@ -25,13 +24,9 @@ def scoring_rng(seed: int) -> np.random.Generator:
     return np.random.default_rng([seed, 0, 0, 1])
 
 
-def own_rows(domain: Domain, tasks: TaskArray, count: int, rng: np.random.Generator) -> Rows:
-    """Fresh rows for each task, with inputs of its own."""
-    return domain.sample(tasks[:, None], count, rng)[:, 0]
-
-
 def adapt(model: Model, domain: Domain, tasks: TaskArray, count: int, rng: np.random.Generator) -> Tasks:
-    rows = own_rows(domain, tasks, count, rng)
+    """Adapts to each task from `count` fresh rows. The tasks do not share their inputs."""
+    rows = domain.sample(tasks[:, None], count, rng)[:, 0]
     parts = [part.numpy() for part in (rows.x, rows.y, rows.actions) if part is not None]
     return model.adapt_many(zip(*parts, strict=True))
 
@@ -40,7 +35,7 @@ def adapt(model: Model, domain: Domain, tasks: TaskArray, count: int, rng: np.ra
 def map_strictly(
     model: Model, sources: Tasks, targets: Tasks, shown: Bool[np.ndarray, "scored pair"], scored: Tasks
 ) -> Tasks:
-    """Map each of `scored` by the mapping inferred from its own choice of the (source, target) pairs."""
+    """Maps each of `scored` by a mapping inferred only from the (source, target) pairs in its row of `shown`."""
     choices, choice = np.unique(shown, axis=0, return_inverse=True)
     count = (len(choices), -1, -1)
     mappings = model.learner.infer_mapping(

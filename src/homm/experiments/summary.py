@@ -12,7 +12,7 @@ from homm.report.page import Section, number
 Scores = dict[str, dict[str, float]]
 
 
-class Estimate(NamedTuple):
+class MeanInterval(NamedTuple):
     """A mean over runs with its 95% interval, which has no width for a single run."""
 
     mean: float
@@ -23,42 +23,39 @@ class Estimate(NamedTuple):
         return number(self.mean) + (f" ({number(self.low)}–{number(self.high)})" if self.low < self.high else "")
 
 
-Estimates = dict[str, dict[str, Estimate]]
+Summary = dict[str, dict[str, MeanInterval]]  # By method and then by cell, like Scores.
 
 
-def summarise(runs: Sequence[Scores]) -> Estimates:
+def summarise(runs: Sequence[Scores]) -> Summary:
     """A cell that a run lacks, such as squaring where no source is linear, is averaged over the rest."""
     values: dict[str, dict[str, list[float]]] = {}
     for scores in runs:
         for method, cells in scores.items():
             for cell, value in cells.items():
                 values.setdefault(method, {}).setdefault(cell, []).append(value)
-    return {method: {cell: _estimate(own) for cell, own in cells.items()} for method, cells in values.items()}
+    return {method: {cell: _bootstrap(samples) for cell, samples in cells.items()} for method, cells in values.items()}
 
 
-def _estimate(values: list[float]) -> Estimate:
+def _bootstrap(values: list[float]) -> MeanInterval:
     mean = float(np.mean(values))
     if len(set(values)) == 1:
-        return Estimate(mean, mean, mean)
-    from scipy.stats import bootstrap  # half a second, which one seed does not need
+        return MeanInterval(mean, mean, mean)
+    from scipy.stats import bootstrap  # This import takes half a second, and one seed does not need it.
 
     interval = bootstrap((values,), np.mean, method="percentile", n_resamples=2000, rng=0).confidence_interval
-    return Estimate(mean, float(interval.low), float(interval.high))
+    return MeanInterval(mean, float(interval.low), float(interval.high))
 
 
-def published(scores: Scores) -> Estimates:
+def published(scores: Scores) -> Summary:
     return summarise([scores])
 
 
-def table(columns: Mapping[str, Mapping[str, Estimate]], cells: Sequence[str] | None = None) -> list[list[str]]:
+def table(columns: Mapping[str, Mapping[str, MeanInterval]], cells: Sequence[str] | None = None) -> list[list[str]]:
     """A row for each cell, and a column for each method."""
-    cells = cells or list(dict.fromkeys(cell for own in columns.values() for cell in own))
-    return [
-        ["", *columns],
-        *([cell, *(str(own.get(cell, "")) for own in columns.values())] for cell in cells),
-    ]
+    cells = cells or list(dict.fromkeys(cell for column in columns.values() for cell in column))
+    return [["", *columns], *([cell, *(str(column.get(cell, "")) for column in columns.values())] for cell in cells)]
 
 
-def questions_section(accuracy: Estimates) -> list[Section]:
+def questions_section(accuracy: Summary) -> list[Section]:
     text = "Accuracy of yes-or-no questions about held-out tasks, beside always giving the commoner answer."
     return [Section("Meta-classification", text, table(accuracy), headline=True)] if accuracy else []

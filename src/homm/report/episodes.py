@@ -1,4 +1,4 @@
-"""Episodes as pictures."""
+"""A figure of few-shot episodes: their examples, their queries and the mistakes."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def episodes_section(data: Labelled, episodes: Episodes, guessed: Int[Tensor, "t
                     axis.text(
                         box[1], box[3], letter, color="white", backgroundcolor=WRONG, ha="right", va="top", size=7
                     )
-        names = [str(data.names[own]) for own in np.searchsorted(data.starts, examples, side="right") - 1]
+        names = [str(data.names[code]) for code in np.searchsorted(data.starts, examples, side="right") - 1]
         labels = [plain("\n".join(wrap(f"{chr(ord('A') + way)}: {name[-40:]}", 18))) for way, name in enumerate(names)]
         axis.set_yticks(range(ways), labels, size=7)
         axis.set_xticks([0, 1.3], ["example", "queries"], size=8)

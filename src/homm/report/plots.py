@@ -36,7 +36,7 @@ def panels(count: int, columns: int, size: tuple[float, float], **shared: Any) -
 
 
 def plain(text: object) -> str:
-    """Users' text, safe from being read as mathematics between dollar signs."""
+    """Escapes dollar signs, so that Matplotlib does not read a user's text as mathematics."""
     return str(text).replace("$", r"\$")
 
 
@@ -81,6 +81,16 @@ def lines(series: Series, xlabel: str, ylabel: str, xscale: str = "linear") -> s
     return png(figure)
 
 
+def step_curves(curves: Mapping[str, Float[np.ndarray, " step"]], **axis_options: Any) -> str:
+    """A line for each curve, against its steps counted from 1."""
+    figure, (axis,) = panels(1, 1, (8.5, 3.8))
+    for name, values in curves.items():
+        axis.plot(np.arange(len(values)) + 1, values, label=name)
+    axis.set(**axis_options)
+    figure.legend(loc="outside right upper", frameon=False)
+    return png(figure)
+
+
 def dots(series: Series, xlabel: str, xscale: str = "linear") -> str:
     """One row for each position, with a dot and its interval for each series."""
     names = list(dict.fromkeys(name for points in series.values() for name in points))
@@ -88,8 +98,8 @@ def dots(series: Series, xlabel: str, xscale: str = "linear") -> str:
     for index, (label, points) in enumerate(series.items()):
         mean, low, high = np.array(list(points.values())).T
         rows = np.array([names.index(name) for name in points]) + 0.6 * ((index + 0.5) / len(series) - 0.5)
-        reach = np.abs([mean - low, high - mean])
-        axis.errorbar(mean, rows, xerr=reach, fmt=MARKERS[index % len(MARKERS)], markersize=5, label=plain(label))
+        half_widths = np.abs([mean - low, high - mean])
+        axis.errorbar(mean, rows, xerr=half_widths, fmt=MARKERS[index % len(MARKERS)], markersize=5, label=plain(label))
     axis.set_yticks(range(len(names)), map(plain, names))
     axis.set_yticks(np.arange(len(names) - 1) + 0.5, minor=True)
     axis.tick_params(axis="y", which="both", length=0)

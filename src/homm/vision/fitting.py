@@ -26,7 +26,7 @@ from homm.training.loop import Callback, checked_seed
 from homm.training.running import running
 from homm.vision.notes import reading_notes
 
-ENOUGH_CLASSES, ENOUGH_IMAGES = 15, 5  # to hold out some classes, or else some images of each
+ENOUGH_CLASSES, ENOUGH_IMAGES = 15, 5  # The least needed to hold out classes, or else images of each class.
 SCORED_CLASSES, SCORED_IMAGES, EPISODES = 40, 20, 1000
 
 
@@ -69,14 +69,14 @@ def fit_folder(
     seed = checked_seed(seed)
     backbone = "resnet6" if backbone is None and start is None else backbone
     with running(out, overwrite, resume, device, tensorboard) as run:
-        earlier, rng = open_start(start, None, backbone), np.random.default_rng([seed, 0, 5])
-        data = images_for(source, backbone, earlier, size, encoding)
-        # Only a pretrained backbone has seen none of the user's images, and needs none.
+        start_model, rng = open_start(start, None, backbone), np.random.default_rng([seed, 0, 5])
+        data = images_for(source, backbone, start_model, size, encoding)
+        # A pretrained backbone with no steps is not trained on the user's images, so none need be held out.
         steps = learner_class(learner).defaults.changed(settings).steps
         trained = not is_pretrained(backbone) or start is not None or bool(steps)
-        train, held_out, note = _divide(data, trained, rng)
+        train, held_out, note = _split(data, trained, rng)
         training = prepare(
-            train.rotated() if rotations else train, learner, seed, settings, "default", backbone, earlier
+            train.rotated() if rotations else train, learner, seed, settings, "default", backbone, start_model
         )
         if out is not None and run.is_finished(training.job() | {"images": data.digest}):
             return Fit(load(out, backbone=training.module.get_submodule("encoder.backbone")), "", [])
@@ -90,7 +90,7 @@ def fit_folder(
     return Fit(model, summary, sections)
 
 
-def _divide(data: Labelled, trained: bool, rng: np.random.Generator) -> tuple[Labelled, Labelled | None, str]:
+def _split(data: Labelled, trained: bool, rng: np.random.Generator) -> tuple[Labelled, Labelled | None, str]:
     """What to train on, what to score, and a note that says so."""
     usable, note = np.flatnonzero(data.counts > 1), ""
     if len(usable) < len(data.counts):
@@ -120,17 +120,17 @@ def _score(model: Model, data: Labelled, rng: np.random.Generator) -> tuple[dict
     counts = np.minimum(data.counts, SCORED_IMAGES)
     data = data.only(np.arange(len(counts)), rng.integers(data.counts - counts + 1), counts)
     features, ways, least = model.embed(data.x), min(5, len(counts), model.learner.most_ways or 5), int(counts.min())
-    scores, pictures = {}, []
+    scores, figures = {}, []
     for shots in sorted({1, min(5, least - 1)}):
         episodes = draw(data, EPISODES, ways, shots, min(5, least - shots), rng)
         guessed = guesses(model.learner, features, episodes)
-        own = accuracies(guessed, episodes)
-        scores[f"{ways}-way {shots}-shot"] = {"accuracy": own.mean(), "margin": margin(own)}
+        accuracy = accuracies(guessed, episodes)
+        scores[f"{ways}-way {shots}-shot"] = {"accuracy": accuracy.mean(), "margin": margin(accuracy)}
         if shots == 1:
-            pictures.append(episodes_section(data, episodes, guessed))
-    rows = [[cell, f"{own['accuracy']:.1f} ± {own['margin']:.1f}"] for cell, own in scores.items()]
+            figures.append(episodes_section(data, episodes, guessed))
+    rows = [[cell, f"{score['accuracy']:.1f} ± {score['margin']:.1f}"] for cell, score in scores.items()]
     text = f"Over {EPISODES:,} episodes drawn from {len(data.x):,} images. ± is a 95% interval for these images."
-    return scores, [Section("Accuracy", text, [["", "per cent"], *rows], headline=True), *pictures]
+    return scores, [Section("Accuracy", text, [["", "per cent"], *rows], headline=True), *figures]
 
 
 def _write(folder: Path, model: Model, summary: str, scores: dict[str, Any], sections: list[Section]) -> None:

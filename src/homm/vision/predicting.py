@@ -16,22 +16,21 @@ def label_folder(
     model: Model, images: Location, examples: Location, encoding: str | None = None
 ) -> tuple[pd.DataFrame, list[str]]:
     """Each image's path, its likeliest label, and that label's probability; and notes on how they were read."""
-    with collection(images, encoding) as files, collection(examples, encoding) as shown:
-        classes = labelled(shown, examples)
-        task = model.adapt([shown[name] for name in classes], list(classes.values()))
-        chances = task.predict_proba(list(files.values()))
+    with collection(images, encoding) as files, collection(examples, encoding) as example_files:
+        classes = labelled(example_files, examples)
+        task = model.adapt([example_files[name] for name in classes], list(classes.values()))
+        probabilities = task.predict_proba(list(files.values()))
     rows = pd.DataFrame(
         {
             "path": [_text(file.path) for file in files.values()],
-            "label": pd.Series(list(map(_text, task.classes))).take(chances.argmax(-1)).to_numpy(),
-            "probability": chances.max(-1).round(6),
+            "label": pd.Series(list(map(_text, task.classes))).take(probabilities.argmax(-1)).to_numpy(),
+            "probability": probabilities.max(-1).round(6),
         }
     )
-    return rows, reading_notes(
-        task.about[0].layout.window, *(next(iter(own.values())).encoding for own in (shown, files))
-    )
+    encodings = [next(iter(folder.values())).encoding for folder in (example_files, files)]
+    return rows, reading_notes(task.about[0].layout.window, *encodings)
 
 
 def _text(name: str) -> str:
-    """A file's name need not be valid text."""
+    """Replaces the bytes of a file name that are not valid UTF-8."""
     return os.fsencode(name).decode(errors="replace")

@@ -8,50 +8,27 @@ from homm.domains.cards import Cards, Holdout
 from homm.experiments.cards import figures, scores
 from homm.experiments.runner import Experiment, Outcome
 from homm.experiments.scoring import EXAMPLES, LANGUAGE, scoring_rng
-from homm.experiments.summary import Estimates, published, questions_section, table
+from homm.experiments.summary import Summary, published, questions_section, table
 from homm.models.model import Model
 from homm.report.page import Section
 from homm.report.plots import dots
 
 # Appendix G.2: the reward on trained and on held-out games of each type.
+_TYPES = ("high card", "match", "pairs", "straight flush", "blackjack")
 _PAPER_GAMES = {
     "targeted": {
         "Held out": {"straight flush": 0.361},
-        "Trained": {
-            "high card": 0.527,
-            "match": 0.536,
-            "pairs": 0.522,
-            "straight flush": 0.524,
-            "blackjack": 0.586,
-        },
+        "Trained": dict(zip(_TYPES, (0.527, 0.536, 0.522, 0.524, 0.586), strict=True)),
     },
     "random": {
-        "Held out": {
-            "high card": 0.441,
-            "match": 0.539,
-            "pairs": 0.453,
-            "straight flush": 0.484,
-            "blackjack": 0.492,
-        },
-        "Trained": {
-            "high card": 0.53,
-            "match": 0.537,
-            "pairs": 0.521,
-            "straight flush": 0.525,
-            "blackjack": 0.582,
-        },
+        "Held out": dict(zip(_TYPES, (0.441, 0.539, 0.453, 0.484, 0.492), strict=True)),
+        "Trained": dict(zip(_TYPES, (0.53, 0.537, 0.521, 0.525, 0.582), strict=True)),
     },
 }
 _MAPPING_CELLS = ("Losers, held out", "Losers, trained", "Switch suit, held out", "Switch suit, trained")
 _PAPER_MAPPINGS = {
-    "targeted": {
-        "Paper, examples": (0.289, 0.532, 0.234, 0.523),
-        "Paper, language": (0.341, 0.539, 0.225, 0.531),
-    },
-    "random": {
-        "Paper, examples": (0.427, 0.531, 0.375, 0.528),
-        "Paper, language": (0.426, 0.524, 0.371, 0.525),
-    },
+    "targeted": {"Paper, examples": (0.289, 0.532, 0.234, 0.523), "Paper, language": (0.341, 0.539, 0.225, 0.531)},
+    "random": {"Paper, examples": (0.427, 0.531, 0.375, 0.528), "Paper, language": (0.426, 0.524, 0.371, 0.525)},
 }
 
 
@@ -73,12 +50,10 @@ class CardExperiment(Experiment):
         }
         return Outcome(results, model)
 
-    def sections(self, summary: dict[str, Estimates]) -> list[Section]:
+    def sections(self, summary: dict[str, Summary]) -> list[Section]:
         by_type = _PAPER_GAMES[self.holdout].items()
-        paper = published(
-            {"Paper": {f"{split}: {game}": value for split, own in by_type for game, value in own.items()}}
-        )
-        games = {EXAMPLES: summary["games"][EXAMPLES]} | paper | summary["games"]
+        cells = {f"{split}: {game}": value for split, rewards in by_type for game, value in rewards.items()}
+        games = {EXAMPLES: summary["games"][EXAMPLES]} | published({"Paper": cells}) | summary["games"]
         cues = _PAPER_MAPPINGS[self.holdout].items()
         paper = published({cue: dict(zip(_MAPPING_CELLS, values, strict=True)) for cue, values in cues})
         mappings = summary["mappings"] | paper
@@ -109,5 +84,5 @@ class CardExperiment(Experiment):
             sections.append(Section("Four ways to a new game", text, table(ways), dots(ways, "expected reward"), True))
         return sections + questions_section(summary["classification"])
 
-    def pictures(self, model: Model) -> list[Section]:
+    def figure_sections(self, model: Model) -> list[Section]:
         return figures.sections(model, Cards(self.holdout), scoring_rng(model.spec.seed))

@@ -1,4 +1,4 @@
-"""Pictures of one model trained on card games."""
+"""Figures of one model trained on card games."""
 
 from __future__ import annotations
 

@@ -6,18 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from homm.domains.cards import (
-    ATTRIBUTES,
-    BETS,
-    GAMES,
-    HANDS,
-    QUESTIONS,
-    TYPES,
-    Cards,
-    describe,
-    game_index,
-    toggle,
-)
+from homm.domains.cards import ATTRIBUTES, BETS, GAMES, HANDS, QUESTIONS, TYPES, Cards, describe, game_index, toggle
 from homm.experiments.scoring import EXAMPLES, LANGUAGE, MAPPING_EXAMPLES, adapt, classification, map_strictly
 from homm.experiments.summary import Scores
 from homm.models.model import Model
@@ -36,25 +25,26 @@ def optimal(domain: Cards) -> Policies:
     return np.where(domain.probabilities > 0.5, BETS[-1], 0)
 
 
-def rewards(bets: Float[np.ndarray, "*game hand"], chances: Float[np.ndarray, "*game hand"]) -> np.ndarray:
-    return np.mean(bets * (2 * chances - 1), axis=-1)
+def rewards(bets: Float[np.ndarray, "*game hand"], probabilities: Float[np.ndarray, "*game hand"]) -> np.ndarray:
+    """The expected reward, bet · (2p - 1) for a probability p of winning, averaged over the hands."""
+    return np.mean(bets * (2 * probabilities - 1), axis=-1)
 
 
 def game_rewards(model: Model, domain: Cards, rng: np.random.Generator) -> pd.DataFrame:
     """One row a game, with a column of rewards for each way of playing it."""
-    chances, best = domain.probabilities, optimal(domain)
-    columns = {EXAMPLES: rewards(greedy(adapt(model, domain, GAMES, domain.examples, rng)), chances)}
+    probabilities, best = domain.probabilities, optimal(domain)
+    columns = {EXAMPLES: rewards(greedy(adapt(model, domain, GAMES, domain.examples, rng)), probabilities)}
     if model.spec.phrases:
         described = gathered(model, [model.task(describe(game)) for game in GAMES])
-        columns[DESCRIBED] = rewards(greedy(described), chances)
+        columns[DESCRIBED] = rewards(greedy(described), probabilities)
     return pd.DataFrame(
         {
             "type": np.take(TYPES, GAMES[:, 0]),
             "trained": domain.trained,
             **columns,
-            OPTIMAL: rewards(best, chances),
-            CORRELATED: rewards(best[domain.trained, None], chances).max(axis=0),
-            RANDOM: rewards(BETS.mean(), chances),
+            OPTIMAL: rewards(best, probabilities),
+            CORRELATED: rewards(best[domain.trained, None], probabilities).max(axis=0),
+            RANDOM: rewards(BETS.mean(), probabilities),
         }
     )
 
@@ -80,11 +70,7 @@ def pair_rewards(model: Model, domain: Cards, games: Tasks) -> pd.DataFrame:
         policies = {name: greedy(tasks) for name, tasks in mapped_games(model, domain, games, attribute).items()}
         policies |= {OPTIMAL: optimal(domain)[targets], IGNORED: optimal(domain)}
         earned = {name: rewards(bets, domain.probabilities[targets]) for name, bets in policies.items()}
-        sides = {
-            "target": targets,
-            "source trained": domain.trained,
-            "target trained": domain.trained[targets],
-        }
+        sides = {"target": targets, "source trained": domain.trained, "target trained": domain.trained[targets]}
         frames.append(pd.DataFrame({"mapping": attribute, **sides, **earned}))
     return pd.concat(frames, ignore_index=True)
 

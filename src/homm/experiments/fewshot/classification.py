@@ -76,14 +76,16 @@ class Classification(Benchmark):
         most = model.learner.most_ways or len(test.names)
         if most < self.shapes[0][0]:
             raise InputError(f"The model tells {most} classes apart, and the episodes have {self.shapes[0][0]}.")
-        episodes = {shape: own for shape, own in episodes.items() if shape[0] <= most}
+        episodes = {shape: drawn for shape, drawn in episodes.items() if shape[0] <= most}
         features = embed_used(model, test.x, *episodes.values())
-        guessed = {shape: guesses(model.learner, features, own) for shape, own in episodes.items()}
-        scores = {f"{n}-way {k}-shot": accuracies(own, episodes[n, k]) for (n, k), own in guessed.items()}
+        guessed = {shape: guesses(model.learner, features, drawn) for shape, drawn in episodes.items()}
+        scores = {f"{n}-way {k}-shot": accuracies(labels, episodes[n, k]) for (n, k), labels in guessed.items()}
         first = episodes[self.shapes[0]]
         x, y = test.x[first.examples.x[0]], first.examples.y[0].argmax(-1).numpy()
-        asked = test.x[first.queries.x[0, ::queries]]
-        results = self.scored({self.label(): scores}, model.record.seconds, lambda: model.adapt(x, y).predict(asked))
+        query_images = test.x[first.queries.x[0, ::queries]]
+        results = self.scored(
+            {self.label(): scores}, model.record.seconds, lambda: model.adapt(x, y).predict(query_images)
+        )
         protocol = self.protocol(
             # The first channel alone, since a pretrained backbone is given grey images three times over.
             images=digest({"train": train.x[:, 0], "test": test.x[:, 0]})[:16],

@@ -60,16 +60,16 @@ class Omniglot(Classification):
         with ExitStack() as stack:
             background, evaluation = (_drawings(self._part(name), stack) for name in PARTS)
             drawings = background + evaluation
-            every = images(
+            characters = images(
                 [file for _, file in drawings], [name for name, _ in drawings], size=SIDE, colour=self.pretrained
             )
         if self.split == "lake":
-            shown = np.isin(every.names, [name for name, _ in background])
-            scored = shown & _among(every, VALIDATION) if self.validate else ~shown
-            return every.only(np.flatnonzero(shown & ~scored)).rotated(), every.only(np.flatnonzero(scored))
-        every = every.rotated()
-        train, validation, test = self._vinyals(every)
-        return every.only(train), every.only(validation if self.validate else test)
+            shown = np.isin(characters.names, [name for name, _ in background])
+            scored = shown & _starts_with(characters, VALIDATION) if self.validate else ~shown
+            return characters.only(np.flatnonzero(shown & ~scored)).rotated(), characters.only(np.flatnonzero(scored))
+        characters = characters.rotated()
+        train, validation, test = self._vinyals(characters)
+        return characters.only(train), characters.only(validation if self.validate else test)
 
     def _part(self, name: str) -> Path:
         if self.data is None:
@@ -80,13 +80,13 @@ class Omniglot(Classification):
                 return path
         raise InputError(f"{folder} has neither {name}.zip nor a folder {name}.")
 
-    def _vinyals(self, every: Labelled) -> list[np.ndarray]:
-        """The lists in the data folder, if it has them."""
+    def _vinyals(self, characters: Labelled) -> list[np.ndarray]:
+        """The train, validation and test classes: from the data folder's lists if it has them, or else built in."""
         lists = Path(self.data).expanduser() / "vinyals_split" if self.data else None
         if lists is None or not lists.is_dir():
-            validation, test = _among(every, VALIDATION), _among(every, TEST)
-            return [np.flatnonzero(own) for own in (~validation & ~test, validation, test)]
-        position = {name: index for index, name in enumerate(every.names)}
+            validation, test = _starts_with(characters, VALIDATION), _starts_with(characters, TEST)
+            return [np.flatnonzero(mask) for mask in (~validation & ~test, validation, test)]
+        position = {name: index for index, name in enumerate(characters.names)}
         try:
             texts = [(lists / f"{name}.txt").read_text("utf-8-sig", "replace") for name in ("train", "val", "test")]
             return [np.unique([position[name] for name in text.split()]).astype(int) for text in texts]
@@ -101,5 +101,5 @@ def _drawings(source: Path, stack: ExitStack) -> list[tuple[str, ImageFile]]:
     return [("/".join(name.split("/")[-3:-1]), file) for name, file in stack.enter_context(collection(source)).items()]
 
 
-def _among(data: Labelled, beginnings: tuple[str, ...]) -> np.ndarray:
-    return np.array([name.startswith(beginnings) for name in data.names])
+def _starts_with(data: Labelled, prefixes: tuple[str, ...]) -> np.ndarray:
+    return np.array([name.startswith(prefixes) for name in data.names])

@@ -33,21 +33,23 @@ class Sinusoid(Benchmark):
         model = prepare(domain, self.learner, seed, self.overrides, self.preset).run(self.progress)
         x = rng.uniform(-5, 5, (self.episodes, domain.examples + QUERIES))
         y = domain.wave(domain.draw(self.episodes, rng), x)
-        (shown, asked), (told, truth) = (np.split(own, [domain.examples], axis=1) for own in (x, y))
+        (example_x, query_x), (example_y, query_y) = (np.split(rows, [domain.examples], axis=1) for rows in (x, y))
 
         def errors(model: Model) -> np.ndarray:
-            predictions = model.adapt_many(zip(shown, told, strict=True)).predict(asked[..., None])
-            return np.square(predictions - truth).mean(-1)
+            predictions = model.adapt_many(zip(example_x, example_y, strict=True)).predict(query_x[..., None])
+            return np.square(predictions - query_y).mean(-1)
 
         scores = {CELL: errors(model)}
         if self.learner == "maml":
             scores |= {cell: errors(_with_steps(model, steps)) for cell, steps in INNER_STEPS.items()}
         results = self.scored(
-            {self.label(): scores}, model.record.seconds, lambda: model.adapt(shown[0], told[0]).predict(asked[0])
+            {self.label(): scores},
+            model.record.seconds,
+            lambda: model.adapt(example_x[0], example_y[0]).predict(query_x[0]),
         )
         return Outcome(results, model, self.protocol())
 
-    def pictures(self, model: Model) -> list[Section]:
+    def figure_sections(self, model: Model) -> list[Section]:
         rng, line = self.test_rng(1), np.linspace(-5, 5, 200)
         figure, axes = panels(6, 3, (3.3, 2.2), sharey=True)
         for axis, task in zip(axes, Sinusoids.draw(6, rng)[:, None], strict=True):

@@ -16,7 +16,7 @@ from homm.experiments.polynomials.scores import BASIC_CELLS, MAPPING_CELLS, UNMA
 from homm.experiments.polynomials.sources import read_sources
 from homm.experiments.runner import Experiment, Outcome
 from homm.experiments.scoring import EXAMPLES, LANGUAGE, scoring_rng
-from homm.experiments.summary import Estimates, published, questions_section, table
+from homm.experiments.summary import Summary, published, questions_section, table
 from homm.models.model import Model
 from homm.report.page import Section
 from homm.report.plots import dots, lines
@@ -48,8 +48,8 @@ class PolynomialExperiment(Experiment):
                 raise InputError(f"Seed {seed} needs at least 2 constant or linear trained polynomials, to square.")
 
     def job(self, seeds: Sequence[int]) -> dict[str, Any]:
-        domains = [self.domain(seed) for seed in seeds]
-        data = [digest({"trained": torch.tensor(one.sources), "held": torch.tensor(one.held_out)}) for one in domains]
+        splits = [(domain.sources, domain.held_out) for domain in map(self.domain, seeds)]
+        data = [digest({"trained": torch.tensor(trained), "held": torch.tensor(held)}) for trained, held in splits]
         return super().job(seeds) | {"data": data}
 
     def run(self, seed: int) -> Outcome:
@@ -65,7 +65,7 @@ class PolynomialExperiment(Experiment):
         }
         return Outcome(results, model)
 
-    def sections(self, summary: dict[str, Estimates]) -> list[Section]:
+    def sections(self, summary: dict[str, Summary]) -> list[Section]:
         errors, kinds = summary["errors"], summary["errors by kind"]
         results = {"homm": errors[EXAMPLES], "Paper": PAPER[EXAMPLES]}
         results |= {name: errors[name] for name in (UNTRAINED, ZERO, UNMAPPED)}
@@ -100,6 +100,6 @@ class PolynomialExperiment(Experiment):
             sections.insert(1, Section("Mean squared error, from language", text, table(columns), headline=True))
         return sections
 
-    def pictures(self, model: Model) -> list[Section]:
+    def figure_sections(self, model: Model) -> list[Section]:
         domain, rng = self.domain(model.spec.seed), scoring_rng(model.spec.seed)
         return figures.sections(model, domain, rng)

@@ -1,4 +1,4 @@
-"""Pictures of one model trained on polynomials."""
+"""Figures of one model trained on polynomials."""
 
 from __future__ import annotations
 
@@ -26,13 +26,11 @@ def sections(model: Model, domain: Polynomials, rng: np.random.Generator) -> lis
 
     polynomials = np.concatenate([domain.sources, domain.held_out])
     degrees = polynomials[:, 1:].any(axis=1).astype(int) + polynomials[:, VARIABLES + 1 :].any(axis=1)
-    points = tsne(np.vstack([sources.embedding, held_out.embedding, *(one.embedding for one in mappings.values())]))
+    mapping_embeddings = [mapping.embedding for mapping in mappings.values()]
+    points = tsne(np.vstack([sources.embedding, held_out.embedding, *mapping_embeddings]))
     splits = ["trained task"] * len(sources) + ["held-out task"] * len(held_out)
     groupings = {
-        "By kind": [
-            *np.take(["constant", "linear", "quadratic"], degrees),
-            *(name.split()[0] for name in mappings),
-        ],
+        "By kind": [*np.take(["constant", "linear", "quadratic"], degrees), *(name.split()[0] for name in mappings)],
         "By split": splits + [f"{'trained' if name in TRAINED_MAPPINGS else 'held-out'} mapping" for name in mappings],
     }
     return [
