@@ -32,11 +32,12 @@ class Cells:
 
 
 def fold(text: object) -> str:
-    """A spelling without differences of case, spacing or Unicode form."""
+    """The text normalised for comparison: differences of case, spacing and Unicode form are removed."""
     return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
 
 
 def as_text(value: object) -> str:
+    """A cell as trimmed text: 3.0 is "3", midnight is left off a date, and an escaped formula is unescaped."""
     if isinstance(value, str):
         text = value.strip()
         return text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text

@@ -34,7 +34,7 @@ class ImageFile:
     archive: zipfile.ZipFile | None = None
     member: zipfile.ZipInfo | None = None
     encoding: str | None = None
-    """That of the zip's names, if it is not Unicode."""
+    """The encoding of the zip's member names, if it is not Unicode."""
 
     def open(self) -> IO[bytes]:
         return self.archive.open(self.member) if self.archive and self.member else Path(self.path).open("rb")
@@ -67,9 +67,9 @@ def collection(source: str | os.PathLike[str], encoding: str | None = None) -> I
 
 
 def labelled(files: Collection, source: object) -> dict[str, str]:
-    """Each file's class: its folder's path, less splits and the part that all share.
+    """Each file's class: the path of its folder, without splits such as `train` or the prefix that all share.
 
-    Files above every class are strays.
+    Files in a folder above all the classes have no class, and are left out.
     """
     folders = {name: _folder(name) for name in files}
     paths = without_splits(set(folders.values()))
@@ -79,13 +79,13 @@ def labelled(files: Collection, source: object) -> dict[str, str]:
     _check_no_class_is_lost(files, {folder for folder, path in paths.items() if path in distinct}, source)
     if len(distinct) < 2:
         raise InputError(f"{source} must hold at least two classes, each a folder of images; it has {len(distinct)}.")
-    return {name: paths[own][len(shared) :].lstrip("/") for name, own in folders.items() if paths[own] in distinct}
+    return {name: label[len(shared) :].lstrip("/") for name in files if (label := paths[folders[name]]) in distinct}
 
 
 def _check_no_class_is_lost(files: Collection, classes: set[str], source: object) -> None:
-    """A folder that stands beside the classes, and holds only files of an unknown format, is one of them."""
+    """Refuse a sibling of the class folders that holds only files of unknown format: it is probably a class."""
     parents = set(map(posixpath.dirname, classes))
-    taken = {str(folder) for own in classes for folder in (own, *PurePosixPath(own).parents)} | {""}
+    taken = {str(folder) for path in classes for folder in (path, *PurePosixPath(path).parents)} | {""}
     for name in files.unknown:
         if (folder := _folder(name)) not in taken and posixpath.dirname(folder) in parents:
             raise InputError(
@@ -103,13 +103,17 @@ def _is_hidden(name: str) -> bool:
 
 
 def _walk(root: Path) -> Iterator[tuple[str, ImageFile]]:
+    """The files that are not hidden. Symbolic links are followed, unless they lead back to an ancestor."""
+
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
 
-    for folder, inner, names in os.walk(root, onerror=refuse, followlinks=True):
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
         here = Path(folder)
-        above = {parent.resolve() for parent in (here, *here.parents)} if inner else set()
-        inner[:] = [name for name in inner if not _is_hidden(name) and (here / name).resolve() not in above]
+        ancestors = {parent.resolve() for parent in (here, *here.parents)} if subfolders else set()
+        subfolders[:] = [
+            name for name in subfolders if not _is_hidden(name) and (here / name).resolve() not in ancestors
+        ]
         inside = here.relative_to(root).parts
         for name in filterfalse(_is_hidden, names):
             yield "/".join((*inside, name)), ImageFile(os.path.join(folder, name))  # noqa: PTH118

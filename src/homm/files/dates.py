@@ -34,12 +34,13 @@ _YEAR_LAST = r"^(?P<first>\d{1,2})[-/.](?P<second>\d{1,2})[-/.](?P<year>\d+)$"
 
 
 def share_of_dates(table: Table, column: str) -> float:
-    """How many of the rows that have a value have a date or a time, as a share."""
+    """The fraction of the non-missing rows that hold a date or a time."""
     if (kind := table.raw(column).dtype.kind) in "iufM":
         return float(kind == "M" and table.raw(column).notna().any())
     (codes, texts), parts = table.distinct(column), table.once(_split, column)
     dated = (parts.day != "") | (parts.time != "")
-    # 08:00-09:00 and 09:00-10:00 are spans of time. An offset is shared by several times.
+    # 08:00-09:00 may be a span of time, or a time with a UTC offset. The suffixes are taken for offsets only if
+    # they repeat and are in range.
     west = parts[(parts.day == "") & parts.zone.str.startswith("-")]
     if len(west) and (len(west) < 2 * west.zone.nunique() or _offsets(west.zone).min() < -11 * HOUR):
         dated[west.index] = False
@@ -76,6 +77,7 @@ def local_times(table: Table, column: str, order: DateOrder | None = None) -> tu
 
 
 def date_habits(table: Table, column: str, given: Habits) -> Habits:
+    """`given`, completed with the date order and the range of years that the column shows."""
     local, _ = local_times(table, column, given.dates)
     years = years_of(local.min(), local.max()) if has_days(table, column) else None
     return replace(given, dates=given.dates or _proven_order(table, column), years=years)
@@ -113,7 +115,7 @@ def _days(table: Table, column: str, days: pd.Series, codes: np.ndarray, order: 
             differ = (parts["first"].astype(int) != parts.second.astype(int)).reindex(days.index, fill_value=False)
             refuse(differ, "may be day first or month first; say which with --dates dmy or --dates mdy")
         days = days.str.replace(_YEAR_LAST, r"\3-\1-\2" if order == "mdy" else r"\3-\2-\1", regex=True)
-    # Year first, a spelling leaves the parser nothing to guess, unless it is let swap an impossible month.
+    # Numeric dates now have the year first. A month above 12 is blanked, or pandas would swap it with the day.
     days = days.mask(days.str.match(r"\d{4}\D(?:1[3-9]|[2-9]\d)\D")).replace("", "1970-01-01")
     return pd.DatetimeIndex(pd.to_datetime(days, format="mixed", errors="coerce"))
 
@@ -130,21 +132,24 @@ def _full_years(short: pd.Series, near: Sequence[int] | None) -> pd.Series:
     gaps = np.diff(distinct, prepend=distinct[-1] - 100)
     if gaps[0] > YEARS_AHEAD or gaps[0] > gaps[1:].max(initial=0):
         return years
-    # A run of years would be torn in two. Kept whole, it has one place only if it passes the year 2000.
+    # The cut-off between centuries would split a run of years. The run is kept whole if it crosses from 99 to 00,
+    # which places it around 2000. Otherwise its century is unknown.
     start = distinct[gaps.argmax()] % 100
     return (1900 + start + (short - start) % 100).where([gaps.argmax() > 0 and (short < start).any()] * len(short))
 
 
 def _proven_order(table: Table, column: str) -> DateOrder | None:
     """The order that the column's dates prove, or else that of the other columns."""
-    if own := _own_order(table, column):
-        return own
-    # A column that is written as it was when fitted says nothing new.
-    others = {own for other in table.columns if (own := _own_order(table, other)) and own != table.usual(other).dates}
-    return others.pop() if len(others) == 1 else None
+    if order := _column_order(table, column):
+        return order
+    # Another column is evidence only if its order differs from the one that it had in the fitted file.
+    orders = {name: _column_order(table, name) for name in table.columns}
+    changed = {order for name, order in orders.items() if order and order != table.usual(name).dates}
+    return changed.pop() if len(changed) == 1 else None
 
 
-def _own_order(table: Table, column: str) -> DateOrder | None:
+def _column_order(table: Table, column: str) -> DateOrder | None:
+    """Day first or month first, if a number above 12 in this column shows which."""
     if share_of_dates(table, column) < 0.5 or table.raw(column).dtype.kind == "M":
         return None
     parts = table.once(_split, column).day.str.extract(_YEAR_LAST).dropna().astype(int)

@@ -12,11 +12,11 @@ DateOrder = Literal["dmy", "mdy"]
 
 @dataclass(frozen=True)
 class Habits:
-    """None stands for what the file did not show."""
+    """The conventions of one column. A field is None if the file did not show it."""
 
     decimal: Decimal | None = None
     dates: DateOrder | None = None
     unit: str | None = None
     """A currency, "%", or "" for plain numbers."""
     years: Sequence[int] | None = None
-    """The first and the last, which give two-digit years their century."""
+    """The earliest and the latest year, which give two-digit years their century."""

@@ -25,7 +25,7 @@ class Window:
     limits: Limits | None = None
     """The values that are black and white. Without them, an image runs from 0 to 1, to 255 or to 65535."""
     depth: Literal["8-bit", "mixed", "deep"] = "mixed"
-    """Of the set. Images of the other depth are refused where their scale cannot be known."""
+    """The bit depth of the set. An image of another depth is refused if its scale cannot be inferred."""
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any] | None) -> Self | None:
@@ -42,13 +42,13 @@ class Window:
 
 @dataclass(frozen=True)
 class Sample:
-    """Some values of one deep image."""
+    """A grid of pixel values from one deep image."""
 
     values: Float[np.ndarray, " value"]
     core: Limits
     """The range after a 3×3 median filter, which removes hot and dead pixels and lines."""
     white: int | None
-    """What white is by convention, if the values fit one."""
+    """The conventional value of white (1, 255 or 65535), or None if the values fit none of those scales."""
 
     @classmethod
     def of(cls, image: Values) -> Self:
@@ -57,18 +57,19 @@ class Sample:
             (np.arange(0, side, -(-side // SAMPLED_SIDE)) + np.arange(-1, 2)[:, None]).clip(0, side - 1)
             for side in image.shape[:2]
         )
-        near = colours[rows[:, None, :, None], columns[None, :, None, :]].reshape(9, -1).astype(np.float64)
-        values, medians = (own[np.isfinite(own)] for own in (near[4], np.sort(near.T)[:, 4]))
+        neighbours = colours[rows[:, None, :, None], columns[None, :, None, :]].reshape(9, -1).astype(np.float64)
+        values, medians = (pixels[np.isfinite(pixels)] for pixels in (neighbours[4], np.sort(neighbours.T)[:, 4]))
         if not medians.size or not values.size:
             raise InputError("has values that are not finite numbers.")
         return cls(values, (medians.min(), medians.max()), _white(image))
 
 
 def measure(samples: list[Sample], any_8_bit: bool, known: Window | None, contrast: float | None = None) -> Window:
-    """The window for a set, from samples of its deep images: the `known` one if that suits, or else their own.
+    """The window for a set of images, from samples of its deep ones.
 
-    `contrast` is for a model that was trained without a window: the standard deviation of its grey levels.
-    Images that have such a contrast on a conventional scale are taken to be like those it was trained on.
+    It is `known` if the values fit that, else a conventional scale if they fill one, else their own range. `contrast`
+    is the standard deviation of the grey levels that a model without a window was trained on. Images that reach about
+    that contrast on a conventional scale stay on that scale.
     """
     if not samples:
         return Window(None, "8-bit")
@@ -111,10 +112,10 @@ def check_8_bit(window: Window | None) -> None:
 
 
 def _range(samples: list[Sample]) -> Limits:
-    """The range of the images' cores, less any rare odd image, and widened to the values that lie near it."""
+    """A robust range: the median-filtered ranges without the extreme 2.5% of images, widened to nearby values."""
     lows, highs = np.sort([sample.core for sample in samples], axis=0).T
-    odd = len(samples) // 40
-    low, high = lows[odd], highs[-1 - odd]
+    outliers = len(samples) // 40
+    low, high = lows[outliers], highs[-1 - outliers]
     values = np.concatenate([sample.values for sample in samples])
     if low == high:
         return float(values.min()), float(values.max())
@@ -148,6 +149,7 @@ def _fills_16_bits(sample: Sample) -> bool:
 
 
 def _conventional_white(image: Values, window: Window | None) -> int:
+    """The value of white for an image in a set without limits. An image that fits no usual scale is refused."""
     white = _white(image)
     if window is not None and (white == 65535 or (white == 255 and window.depth == "8-bit")):
         sample = Sample.of(image)
@@ -162,7 +164,7 @@ def _conventional_white(image: Values, window: Window | None) -> int:
 
 
 def _check_scale(sample: Sample, limits: Limits) -> None:
-    """A very dark or bright image is clipped, but one on another scale would be blank for no good reason."""
+    """Refuse an image on another scale, which would come out blank. A merely dark or bright one is clipped."""
     (low, high), width = sample.core, limits[1] - limits[0]
     fractions = sample.white == 1 and width > 4 and bool(np.any(sample.values % 1))
     outside = np.mean((sample.values < limits[0]) | (sample.values > limits[1]))

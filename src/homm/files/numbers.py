@@ -27,7 +27,7 @@ def is_missing(texts: pd.Series) -> Bool[np.ndarray, " value"]:
 
 
 def share_of_numbers(table: Table, column: str) -> float:
-    """How many of the rows that have a value have a number, as a share."""
+    """The fraction of the non-missing rows that hold a number."""
     if (kind := table.raw(column).dtype.kind) in "iufM":
         return float(kind != "M" and table.raw(column).notna().any())
     codes, texts = table.distinct(column)
@@ -44,12 +44,12 @@ def numbers(
         values = raw.to_numpy(dtype=float, na_value=np.nan)
     else:
         codes, texts = table.distinct(column)
-        written = _written(table, column)
+        text_cells = _is_text(table, column)
         values = _readings(table, column)[decimal or _decimal_mark(table, column)].to_numpy()[codes]
-        values[~written] = pd.to_numeric(raw[~written], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+        values[~text_cells] = pd.to_numeric(raw[~text_cells], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
         table.refuse(np.isnan(values) & ~is_missing(texts)[codes], column, "is not a number like the column's others")
         if unit(table, column) == "%":
-            bare = (_readings(table, column).unit == "").to_numpy()[codes] & written & (np.abs(values) > 0)
+            bare = (_readings(table, column).unit == "").to_numpy()[codes] & text_cells & (np.abs(values) > 0)
             table.refuse(bare, column, "has no % sign, unlike the column's others")
     table.refuse(np.abs(values) > LARGEST, column, f"is beyond ±{LARGEST:g}")
     if not may_be_missing:
@@ -58,6 +58,7 @@ def numbers(
 
 
 def number_habits(table: Table, column: str, given: Habits) -> Habits:
+    """`given`, completed with the decimal mark and the unit that the column shows."""
     return replace(given, decimal=given.decimal or _proven_mark(table, column), unit=unit(table, column))
 
 
@@ -67,64 +68,68 @@ def unit(table: Table, column: str) -> str:
         return ""
     codes, units = table.distinct(column)[0], _readings(table, column).unit
     if formats := table.formats.get(table.columns[column]):
-        shown = pd.Series(formats).map({own: unit_of_format(own) for own in set(formats.values())})
+        shown = pd.Series(formats).map({code: unit_of_format(code) for code in set(formats.values())})
         shown = shown.reindex(table.rows).fillna("").to_numpy(dtype=object)
         codes, units = pd.factorize(pd.Series(np.where(shown != "", shown, units.to_numpy(dtype=object)[codes])))
-    found = [own for own in units.unique() if own]
-    for place, own in enumerate(found):
-        rows = np.asarray(units == own)[codes]
-        if other := next((other for other in found[:place] if not agree(own, other)), None):
-            table.refuse(rows, column, f"is in {own}, while rows above are in {other}; convert them to one unit")
-        if (fitted := table.usual(column).unit) and not agree(own, fitted):
-            table.refuse(rows, column, f"is in {own}, while the fitted table is in {fitted}; convert it")
+    found = list(filter(None, units.unique()))
+    for place, symbol in enumerate(found):
+        rows = np.asarray(units == symbol)[codes]
+        if other := next((other for other in found[:place] if not agree(symbol, other)), None):
+            table.refuse(rows, column, f"is in {symbol}, while rows above are in {other}; convert them to one unit")
+        if (fitted := table.usual(column).unit) and not agree(symbol, fitted):
+            table.refuse(rows, column, f"is in {symbol}, while the fitted table is in {fitted}; convert it")
     return max(found, key=len, default="")
 
 
 def _decimal_mark(table: Table, column: str) -> Decimal:
+    """The mark that the file proves, else that of the fitted file, else a point. Ambiguous cells are refused."""
     readings = _readings(table, column)
-    doubtful = (readings["."] - readings[","]).abs().to_numpy() > 0
-    if mark := _proven_mark(table, column, doubtful.any()) or table.usual(column).decimal:
+    ambiguous = (readings["."] - readings[","]).abs().to_numpy() > 0
+    if mark := _proven_mark(table, column, ambiguous.any()) or table.usual(column).decimal:
         return mark
     codes, texts = table.distinct(column)
-    if doubtful.any():
-        # Cells that hold numbers have no spelling, but with nothing else to go by they suggest a decimal point.
-        if sum(_lead(table, other, written=False) for other in table.columns) > 0:
+    if ambiguous.any():
+        # With no other evidence, fractions in cells that are stored as numbers suggest a decimal point.
+        if sum(_votes_for_point(table, other, text_cells=False) for other in table.columns) > 0:
             return "."
         # "1.234" is a plain decimal, except where semicolons suggest a decimal comma.
-        unsure = doubtful & (texts.str.contains(",", regex=False).to_numpy() | (table.separator == ";"))
+        unsure = ambiguous & (texts.str.contains(",", regex=False).to_numpy() | (table.separator == ";"))
         cause = "may have a decimal mark or a thousands mark; say which with --decimal"
-        table.refuse(unsure[codes] & _written(table, column), column, cause)
+        table.refuse(unsure[codes] & _is_text(table, column), column, cause)
     return "."
 
 
 def _proven_mark(table: Table, column: str, ask_others: bool = True) -> Decimal | None:
     """The mark that the column's spellings prove, or else that of the other columns."""
-    lead = _lead(table, column)
-    for other in table.columns if ask_others and not lead else ():
-        own = _lead(table, other)
-        if own > 0 and table.separator == ";" and (_readings(table, other).unit != "").any():
+    total = _votes_for_point(table, column)
+    for other in table.columns if ask_others and not total else ():
+        votes = _votes_for_point(table, other)
+        if votes > 0 and table.separator == ";" and (_readings(table, other).unit != "").any():
             continue  # $1.50 keeps its point even where other numbers have a decimal comma
-        # A column that is written as it was when fitted says nothing new.
-        lead += own if table.usual(other).decimal != ("." if own > 0 else ",") else 0
-    return None if not lead else "." if lead > 0 else ","
+        # Another column is evidence only if its mark differs from the one that it had in the fitted file.
+        total += votes if table.usual(other).decimal != ("." if votes > 0 else ",") else 0
+    return None if not total else "." if total > 0 else ","
 
 
-def _lead(table: Table, column: str, written: bool = True) -> int:
-    """How many more of the written cells, or of the rest, can be read with a decimal point than with a comma."""
-    if written and table.raw(column).dtype.kind in "iufbM":
+def _votes_for_point(table: Table, column: str, text_cells: bool = True) -> int:
+    """The cells that parse only with a decimal point, less those that parse only with a decimal comma.
+
+    Text cells are counted, or with `text_cells` false the cells that are stored as numbers.
+    """
+    if text_cells and table.raw(column).dtype.kind in "iufbM":
         return 0
     codes, readings = table.distinct(column)[0], _readings(table, column)
-    leads = (readings[","].isna().astype(int) - readings["."].isna()).to_numpy()
-    return int(leads[codes[_written(table, column) == written]].sum())
+    votes = (readings[","].isna().astype(int) - readings["."].isna()).to_numpy()
+    return int(votes[codes[_is_text(table, column) == text_cells]].sum())
 
 
-def _written(table: Table, column: str) -> Bool[np.ndarray, " row"]:
-    """Which cells are not numbers already, as a workbook's numeric cells are."""
+def _is_text(table: Table, column: str) -> Bool[np.ndarray, " row"]:
+    """Which cells must be parsed, as opposed to those stored as numbers, such as a workbook's numeric cells."""
     raw = table.raw(column)
     if raw.dtype != object and not isinstance(raw.dtype, pd.CategoricalDtype):
         return np.full(len(raw), not pd.api.types.is_numeric_dtype(raw))
     types = raw.astype(object).map(type)
-    return ~types.isin([own for own in types.unique() if issubclass(own, Number) and own is not bool]).to_numpy()
+    return ~types.isin([kind for kind in types.unique() if issubclass(kind, Number) and kind is not bool]).to_numpy()
 
 
 def _readings(table: Table, column: str) -> pd.DataFrame:
@@ -152,7 +157,7 @@ def _parse(texts: pd.Series) -> pd.DataFrame:
         whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{groups}[0-9]{{2,3}})*{groups}[0-9]{{3}})"
         pattern = rf"[-+]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
         digits = plain.where(plain.str.fullmatch(pattern)).str.replace(groups, "", regex=True).str.replace(",", ".")
-        # Moving the point gives exactly the number that a workbook holds, and dividing does not.
+        # Parsing 7.3% as 7.3e-2 gives exactly the float 0.073, as in a workbook. Dividing by 100 may round otherwise.
         moved = percent & ~digits.str.contains("[eE]").to_numpy(dtype=bool, na_value=True)
         values = digits.mask(moved, digits + "e-2").astype("double[pyarrow]").to_numpy(dtype=float, na_value=np.nan)
         readings[decimal] = np.where(percent & ~moved, values / 100, values)

@@ -45,7 +45,7 @@ def decode(
         with opened(images[index], index) as source:
             image = _8_bit(source, chosen)
             area = image.width * image.height
-            image = _plain(image, side, colour)
+            image = _upright_opaque(image, side, colour)
             small = resize(image) if resize else image.resize((side, side), Image.Resampling.BICUBIC, reducing_gap=3)
         pixels[index] = np.asarray(small).reshape(shape[1:])
         return area
@@ -63,7 +63,7 @@ def decode(
 def window_for(images: Sequence[Any], known: Window | None = None, contrast: float | None = None) -> Window:
     """One intensity window for all these images. `intensity.measure` explains `known` and `contrast`."""
     samples, any_8_bit = [], False
-    for index in _spread(len(images)):
+    for index in _evenly_spaced(len(images)):
         with suppress(InputError), opened(images[index], index) as image:  # decoding names the first bad image
             if isinstance(image, np.ndarray):
                 samples.append(Sample.of(image))
@@ -73,18 +73,18 @@ def window_for(images: Sequence[Any], known: Window | None = None, contrast: flo
 
 
 def survey(images: Sequence[Any], window: Window) -> tuple[int, bool]:
-    """The median side of some evenly spread images, and whether any of those has colour."""
+    """The median side of some evenly spaced images, and whether any of those has colour."""
     sides, colour = [], False
-    for index in _spread(len(images)):
+    for index in _evenly_spaced(len(images)):
         with opened(images[index], index) as source:
             image = _8_bit(source, window)
             sides.append(max(image.size))
             if not colour and Image.getmodebase(image.mode) != "L":
-                colour = bool(np.ptp(np.asarray(_plain(image, 32, True).resize((32, 32))), axis=-1).max() > 8)
+                colour = bool(np.ptp(np.asarray(_upright_opaque(image, 32, True).resize((32, 32))), axis=-1).max() > 8)
     return int(np.median(sides)), colour
 
 
-def _spread(count: int) -> Sequence[int]:
+def _evenly_spaced(count: int) -> Sequence[int]:
     return range(count) if count <= SURVEYED else np.linspace(0, count - 1, SURVEYED).astype(int).tolist()
 
 
@@ -95,7 +95,7 @@ def _8_bit(image: Opened, window: Window | None) -> Image.Image:
     return image
 
 
-def _plain(image: Image.Image, side: int, colour: bool) -> Image.Image:
+def _upright_opaque(image: Image.Image, side: int, colour: bool) -> Image.Image:
     image.draft(None, (4 * side, 4 * side))  # a large JPEG is decoded at a fraction of its size
     ImageOps.exif_transpose(image, in_place=True)
     if image.has_transparency_data:
@@ -104,7 +104,7 @@ def _plain(image: Image.Image, side: int, colour: bool) -> Image.Image:
 
 
 def _opaque(image: Image.Image) -> Image.Image:
-    """On white, or on black if the drawing is so light that it shows only there."""
+    """The image on a white background, or on black if the drawing is so light that it shows only there."""
 
     def on(background: str) -> tuple[Image.Image, int, int]:
         whole = Image.alpha_composite(Image.new("RGBA", image.size, background), image)

@@ -44,15 +44,15 @@ class Table:
     name: str
     frame: pd.DataFrame
     columns: dict[str, int]
-    """Where each column that was asked for is."""
+    """The position of each column that was asked for."""
     rows: Int[np.ndarray, " row"]
     """Each row's number, as a spreadsheet shows it."""
     separator: str | None = None
     encoding: str | None = None
-    """That of a text file that is not Unicode."""
+    """The encoding of a text file, if it is not Unicode."""
     formats: dict[int, dict[int, str]] = field(default_factory=dict)
     habits: Mapping[str, Habits] = field(default_factory=dict)
-    """By column, those of the fitted file, if this is a later one."""
+    """Each column's conventions in the fitted file. Empty if this is the file being fitted."""
     _parsed: dict[tuple[Parser, str], pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
     _distinct: dict[str, tuple[np.ndarray, pd.Series]] = field(default_factory=dict, init=False, repr=False)
 
@@ -75,7 +75,7 @@ class Table:
         return self._distinct[column]
 
     def once(self, parse: Parser, column: str) -> pd.DataFrame:
-        """What `parse` makes of the column's distinct values, which is kept for the next call."""
+        """`parse` applied to the column's distinct values. The result is cached."""
         if (parse, column) not in self._parsed:
             self._parsed[parse, column] = parse(self.distinct(column)[1])
         return self._parsed[parse, column]
@@ -105,7 +105,8 @@ def read_table(
 ) -> Table:
     """Read a table that must have `columns`, in any letter case, under any title.
 
-    Without an `encoding`, a text file's is detected: as Unicode or `code_page`, if that is given.
+    Without an `encoding`, a text file's is detected. If `code_page` is given, it is the only candidate
+    besides Unicode.
     """
     check_encoding(encoding)
     in_file = isinstance(source, str | PathLike)
@@ -165,8 +166,9 @@ def _read_file(path: Path, columns: Sequence[str], encoding: str | None, code_pa
 
 
 def _place(header: list[str], column: str, name: str, optional: bool) -> int | None:
-    matches = [place for place, own in enumerate(header) if own == column] or [
-        place for place, own in enumerate(header) if fold(own) == fold(column)
+    """The column's position in the header. An exact match is preferred to one that ignores case and spacing."""
+    matches = [place for place, title in enumerate(header) if title == column] or [
+        place for place, title in enumerate(header) if fold(title) == fold(column)
     ]
     if len(matches) > 1:
         raise InputError(f"{name} has {len(matches)} columns named {column!r}. Rename all but one.")
@@ -198,7 +200,6 @@ def _data_rows(frame: pd.DataFrame, columns: dict[str, int]) -> Bool[np.ndarray,
 def _distinct(column: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Series]:
     codes, values = pd.factorize(column, use_na_sentinel=False)
     if isinstance(values.dtype, pd.StringDtype):
-        return codes, pd.Series(values).fillna("").str.strip().str.replace(r"^'([-+=@])", r"\1", regex=True).astype(
-            object
-        )
+        trimmed = pd.Series(values).fillna("").str.strip()
+        return codes, trimmed.str.replace(r"^'([-+=@])", r"\1", regex=True).astype(object)
     return codes, pd.Series([as_text(value) for value in values.tolist()], dtype=object)

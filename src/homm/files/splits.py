@@ -41,11 +41,12 @@ def _splits_at(depth: int, paths: set[Parts]) -> set[Parts]:
     splits: set[Parts] = set()
     for parent, children in tree.items():
         named = [name for name in children if SPLIT.fullmatch(name)]
-        # Splits stand together: alone in their parent, or holding the same classes.
+        # Sibling folders with such names are splits if they have no other siblings, or have a class in common.
         if len(named) > 1 and (
             len(named) == len(children) or set.intersection(*map(children.__getitem__, named)) - {()}
         ):
             splits.update((*parent, name) for name in named)
+    # An only child is a split if its name is one elsewhere, or if every folder at this depth is named like one.
     known = {parts[-1].lower() for parts in splits}
     only_splits = all(SPLIT.fullmatch(name) for children in tree.values() for name in children)
     for parent, (name, *others) in tree.items():

@@ -32,13 +32,13 @@ _CODES = {
     "": "AED BDT BGN BHD CRC DZD ETB GHS HUF IDR IQD IRR JOD KES KWD KZT LKR MYR NPR OMR PKR QAR RON RSD SAR TND TZS "
     "UGX XAF XOF ZAR",
 }
-_NAMES = sorted({name for own in _CODES.items() for name in " ".join(own).split()}, key=lambda own: (-len(own), own))
+_NAMES = sorted(set(" ".join([*_CODES, *_CODES.values()]).split()), key=lambda name: (-len(name), name))
 UNIT = rf"%|(?:[ACS]|AU|CA|HK|MX|NT|NZ)\$|(?:CN|JP)¥|￥|{'|'.join(map(re.escape, _NAMES))}"
 
 
-def agree(one: str, other: str) -> bool:
+def agree(first: str, second: str) -> bool:
     """Whether two spellings may be of one unit, as $ and USD are."""
-    return bool({one, *_CODES.get(one, "").split()} & {other, *_CODES.get(other, "").split()})
+    return bool({first, *_CODES.get(first, "").split()} & {second, *_CODES.get(second, "").split()})
 
 
 def unit_of_format(number_format: str) -> str:

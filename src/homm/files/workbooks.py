@@ -23,11 +23,12 @@ from homm.files.cells import HEADER_WITHIN, MOST_BYTES, MOST_COLUMNS, Cells, as_
 
 Grid = Shaped[np.ndarray, "row column"]
 ByCell = dict[int, dict[int, str]]
-# openpyxl's streaming reader tells neither merged cells nor formulas without a value, so the XML is searched.
+# openpyxl's streaming reader reports neither merged cells nor formulas without a value, so the XML is searched.
 _MERGED = re.compile(rb"""mergeCell\s[^>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _FORMULA = re.compile(
     rb"<(?:\w+:)?c\s([^>]*)>\s*<(?:\w+:)?f\b[^>]*?(?:/>|>([^<]*)<[^>]*>)\s*(?:<(?:\w+:)?v\b[^>/]*>([^<]*))?"
 )
+# What openpyxl makes of the time 24:00: a duration, or a date in either of Excel's two calendars.
 _ONE_DAY = (timedelta(days=1), datetime(1900, 1, 1), datetime(1904, 1, 2))
 
 
@@ -81,25 +82,24 @@ def _read_cells(sheet: Any) -> tuple[Grid, ByCell, ByCell]:
     formats: ByCell = defaultdict(dict)
     faults: ByCell = defaultdict(dict)
 
-    def value(cell: Any) -> object:
-        own, kind = cell.value, cell.data_type
-        if own is None or (kind == "e" and own == "#N/A"):
+    def read(cell: Any) -> object:
+        value, kind = cell.value, cell.data_type
+        if value is None or (kind == "e" and value == "#N/A"):
             return ""
         if kind == "n":
             if cell.number_format != "General":
                 formats[cell.column - 1][cell.row] = cell.number_format
-            return int(own) if own % 1 == 0 else own
+            return int(value) if value % 1 == 0 else value
         if kind == "e":
             faults[cell.column - 1][cell.row] = (
-                f"sheet {sheet.title!r}, cell {cell.coordinate}, has the error {own}. Correct the cell, or empty it."
+                f"sheet {sheet.title!r}, cell {cell.coordinate}, has the error {value}. Correct the cell, or empty it."
             )
-        elif (
-            kind == "d" and own in _ONE_DAY and not re.search("[dy]", re.sub(r"\[.*?]", "", cell.number_format.lower()))
-        ):
-            return "24:00:00"
-        return own
+        elif kind == "d" and value in _ONE_DAY:
+            shows_date = re.search("[dy]", re.sub(r"\[.*?]", "", cell.number_format.lower()))
+            return value if shows_date else "24:00:00"
+        return value
 
-    rows = [list(map(value, row)) for row in sheet.iter_rows()]
+    rows = [list(map(read, row)) for row in sheet.iter_rows()]
     grid = np.full((len(rows), min(max(map(len, rows), default=0), MOST_COLUMNS + 1)), "", dtype=object)
     for place, row in enumerate(rows):
         grid[place, : len(row)] = row[: grid.shape[1]]
@@ -107,7 +107,7 @@ def _read_cells(sheet: Any) -> tuple[Grid, ByCell, ByCell]:
 
 
 def _formulas_without_values(xml: bytes, calculated: bool) -> list[tuple[str, str]]:
-    """Each one's cell and text. A program that does not calculate leaves the value out, or stores 0."""
+    """The coordinate and text of each formula with no stored result, or with 0 in an uncalculated workbook."""
     absent = (b"",) if calculated else (b"", b"0")
     return [
         (cell[1].decode(), unescape(formula.decode(errors="replace")))

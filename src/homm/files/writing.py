@@ -32,14 +32,14 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
     elif suffix == ".xlsx":
         _write_workbook(frame, path)
     else:
-        safe = pd.concat([_defused(column) for _, column in frame.items()], axis=1)
-        header = _defused(pd.Series(frame.columns.astype(str))).tolist()
+        safe = pd.concat([_escape_formulas(column) for _, column in frame.items()], axis=1)
+        header = _escape_formulas(pd.Series(frame.columns.astype(str))).tolist()
         text = safe.to_csv(sep="\t" if suffix == ".tsv" else ",", index=False, header=header)
         # Without a byte-order mark, Excel takes UTF-8 for the computer's own code page.
         path.write_text(text, encoding="utf-8" if text.isascii() else "utf-8-sig", newline="")
 
 
-def _defused(column: pd.Series) -> pd.Series:
+def _escape_formulas(column: pd.Series) -> pd.Series:
     """A leading apostrophe keeps a spreadsheet from running text as a formula. Reading removes it again."""
     if pd.api.types.is_numeric_dtype(column) or pd.api.types.is_datetime64_any_dtype(column):
         return column

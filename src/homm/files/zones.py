@@ -14,7 +14,7 @@ from homm.files.dates import DAY, HOUR, Seconds
 
 @dataclass(frozen=True)
 class Zone:
-    """Times are in seconds since 1970. Without a name, each of `offsets` holds from its time in `starts`."""
+    """A named zone, or one in which each of `offsets` holds from its time in `starts`. All are in seconds."""
 
     name: str | None
     starts: list[float]
@@ -22,7 +22,7 @@ class Zone:
 
     @classmethod
     def of(cls, utc: Seconds, offsets: Seconds) -> Zone | None:
-        """The zone that has these offsets at these times, or None if they change as no one clock does."""
+        """The zone that has these offsets at these times, or None if no single real zone could have them."""
         order = np.lexsort((offsets, utc))
         changes = order[np.diff(offsets[order], prepend=np.inf) != 0]
         at_once = (np.diff(utc[order]) == 0) & (np.diff(offsets[order]) != 0)
@@ -40,19 +40,19 @@ class Zone:
         return utc + self.offset(utc)
 
     def utc(self, local: Seconds) -> Seconds:
-        """Of a time that the clock shows twice, the first."""
+        """Local times as UTC. A time that occurs twice, when the clocks go back, is taken as the first."""
         before, after = self.offset(local - DAY), self.offset(local + DAY)
         return local - np.where(self.offset(local - before) == before, before, after)
 
     def moments(self, utc: Seconds) -> Any:
-        """Timestamps in this zone. Where the offset changes and there is no name, each has its own."""
+        """Timestamps in this zone. If it has no name and several offsets, each timestamp has a fixed offset."""
         moments = pd.to_datetime(utc, unit="s", utc=True)
         if self.name is not None or len(self.offsets) == 1:
             return moments.tz_convert(self.name or _fixed(self.offsets[0]))
-        offsets, own = self.offset(utc), np.empty(len(utc), dtype=object)
+        offsets, stamps = self.offset(utc), np.empty(len(utc), dtype=object)
         for offset in np.unique(offsets):
-            own[offsets == offset] = moments[offsets == offset].tz_convert(_fixed(offset)).astype(object)
-        return own
+            stamps[offsets == offset] = moments[offsets == offset].tz_convert(_fixed(offset)).astype(object)
+        return stamps
 
 
 def _fixed(offset: float) -> timezone:
