@@ -20,26 +20,26 @@ def draw(count: int, arms: int, pulls: int, rng: np.random.Generator) -> Bandits
 
 
 def play(strategy: Strategy, bandits: Bandits, rng: np.random.Generator) -> Int[np.ndarray, "bandit pull"]:
-    """The arms that it pulls."""
+    """The arms that the strategy pulls."""
     means, rows = bandits.means.numpy(), np.arange(len(bandits))
-    wins, tries, chosen = np.zeros(means.shape), np.zeros(means.shape), []
+    wins, counts, chosen = np.zeros(means.shape), np.zeros(means.shape), []
     for luck in bandits.luck.numpy().T:
-        arms = (strategy(wins, tries, rng) + 1e-9 * rng.random(means.shape)).argmax(-1)
+        arms = (strategy(wins, counts, rng) + 1e-9 * rng.random(means.shape)).argmax(-1)
         wins[rows, arms] += luck < means[rows, arms]
-        tries[rows, arms] += 1
+        counts[rows, arms] += 1
         chosen.append(arms)
     return np.stack(chosen, axis=1)
 
 
-def _ucb1(wins: Counts, tries: Counts, rng: np.random.Generator) -> Counts:
-    """Auer, Cesa-Bianchi & Fischer 2002, with its own constant."""
-    some = np.maximum(tries, 1)
-    return np.where(tries > 0, wins / some + np.sqrt(2 * np.log(tries.sum(-1, keepdims=True) + 1) / some), 100)
+def _ucb1(wins: Counts, counts: Counts, rng: np.random.Generator) -> Counts:
+    """The upper confidence bound mean + √(2 ln t / n) (Auer, Cesa-Bianchi & Fischer 2002). Untried arms first."""
+    divisor = np.maximum(counts, 1)
+    return np.where(counts > 0, wins / divisor + np.sqrt(2 * np.log(counts.sum(-1, keepdims=True) + 1) / divisor), 100)
 
 
 STRATEGIES: dict[str, Strategy] = {
-    "random": lambda wins, tries, rng: np.zeros(wins.shape),
-    "greedy": lambda wins, tries, rng: (wins + 1) / (tries + 2),
+    "random": lambda wins, counts, rng: np.zeros(wins.shape),
+    "greedy": lambda wins, counts, rng: (wins + 1) / (counts + 2),
     "UCB1": _ucb1,
-    "Thompson": lambda wins, tries, rng: rng.beta(wins + 1, tries - wins + 1),
+    "Thompson": lambda wins, counts, rng: rng.beta(wins + 1, counts - wins + 1),
 }

@@ -120,5 +120,5 @@ class Cards(Domain):
         self, tasks: TaskArray, x: Int[np.ndarray, "row 4"], rng: np.random.Generator
     ) -> Float[np.ndarray, "task row 3"]:
         hands = np.ravel_multi_index(tuple(x.T.astype(int)), self.signature.categories)
-        chance = self.probabilities[game_index(tasks)][:, hands]
-        return np.where(rng.random(chance.shape) < chance, 1.0, -1.0)[..., None] * BETS
+        probabilities = self.probabilities[game_index(tasks)][:, hands]
+        return np.where(rng.random(probabilities.shape) < probabilities, 1.0, -1.0)[..., None] * BETS

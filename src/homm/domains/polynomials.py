@@ -59,10 +59,9 @@ def multiply(polynomials: TaskArray, factor: float) -> TaskArray:
 def permute(polynomials: TaskArray, order: str) -> TaskArray:
     """Replace variable i by the variable that `order` names at position i."""
     renamed = [0, *(int(digit) + 1 for digit in order)]
+    terms = [_FACTORS.index((min(renamed[a], renamed[b]), max(renamed[a], renamed[b]))) for a, b in _FACTORS]
     result = np.empty_like(polynomials)
-    result[:, [_FACTORS.index((min(renamed[a], renamed[b]), max(renamed[a], renamed[b]))) for a, b in _FACTORS]] = (
-        polynomials
-    )
+    result[:, terms] = polynomials
     return result
 
 
@@ -118,7 +117,9 @@ class Polynomials(Domain):
     def curriculum(self) -> Curriculum:
         # Squaring needs two sources that it applies to: one to show and one to score.
         squarable = np.isfinite(square(self.sources)).all(axis=1).sum() >= 2
-        mappings = {name: own for name, own in TRAINED_MAPPINGS.items() if squarable or own is not square}
+        mappings = {
+            name: transform for name, transform in TRAINED_MAPPINGS.items() if squarable or transform is not square
+        }
         return Curriculum.from_sources(self.sources, mappings, QUESTIONS)
 
     def inputs(self, count: int, rng: np.random.Generator) -> Float[np.ndarray, "count 4"]:

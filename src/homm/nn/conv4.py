@@ -18,8 +18,8 @@ from homm.nn.grouped import Filters, Grouped, channel_statistics, convolve
 
 Maps = Float[Tensor, "image channel height width"]
 PerFilter = Float[Tensor, "task filter"]
-CHUNK_PIXELS = 32_768  # of the first block at once, so that its maps stay in the cache
-FEW_CHANNELS = 4  # up to which a convolution's statistics are quicker to get from its input
+CHUNK_PIXELS = 32_768  # pixels convolved at once, so that the maps stay in the CPU's cache
+FEW_CHANNELS = 4  # with at most this many, batch statistics are quicker to compute from the input's patches
 
 
 class Block(nn.Module):
@@ -34,6 +34,7 @@ class Block(nn.Module):
             return self.pooled(self.norm(self._convolve(x, self.weight)), pool).relu()
         mean, variance = self._statistics(x) if self.norm.training else (self.norm.running_mean, self.norm.running_var)
         assert mean is not None and variance is not None
+        # Batch norm is folded into the convolution's weights and bias.
         scale = self.norm.weight * (variance + self.norm.eps).rsqrt()
         weight, bias = self.weight * scale[:, None, None, None], self.norm.bias - mean * scale
         return _joined([self.pooled(self._convolve(part, weight, bias), pool).relu_() for part in _chunks(x)])
@@ -41,14 +42,17 @@ class Block(nn.Module):
     def per_task(
         self, maps: Grouped, weight: Filters, scale: PerFilter, bias: PerFilter, transductive: bool
     ) -> Grouped:
-        """The same with each task's own weights, and with the running statistics or else those of its rows."""
+        """The block with different weights for each task.
+
+        Batch norm uses its running statistics, or if `transductive` those of each task's rows.
+        """
         norm, tasks = self.norm, len(weight)
         if transductive and (weight.shape[2] > FEW_CHANNELS or maps.requires_grad):
             if self.stride == 1:  # with the scale's sign moved into the weights, pooling can come before the norm
                 sign = torch.ones_like(scale).copysign(scale.detach())
                 weight, scale = weight * sign[..., None, None, None], scale * sign
             maps = convolve(maps, weight, self.stride)
-            mean, variance = (own.view(tasks, -1) for own in channel_statistics(maps))
+            mean, variance = (statistic.view(tasks, -1) for statistic in channel_statistics(maps))
             scale = scale * (variance + norm.eps).rsqrt()
             return torch.addcmul(_flat(bias - mean * scale), self.pooled(maps), _flat(scale)).relu_()
         assert norm.running_mean is not None and norm.running_var is not None
@@ -74,6 +78,7 @@ class Block(nn.Module):
         return functional.conv2d(x, weight.to(memory_format=torch.channels_last), bias, self.stride, 1)
 
     def _statistics(self, x: Maps) -> tuple[Float[Tensor, " filter"], Float[Tensor, " filter"]]:
+        """The batch mean and variance of the convolution's output. The running statistics are updated too."""
         with torch.autocast(x.device.type, enabled=False):
             parts = torch.stack([self._patch_moments(part).sum(0) for part in _chunks(x)])
             moments = processes.total(parts.double().sum(0))
@@ -85,7 +90,7 @@ class Block(nn.Module):
         return mean, variance
 
     def _patch_moments(self, x: Maps) -> Float[Tensor, "image entry entry"]:
-        """Sums of products of a patch's entries, with a constant 1 as the last entry."""
+        """Σ ppᵀ over an image's 3×3 patches p, each flattened and with a constant 1 appended."""
         patches = functional.pad(x, (1, 1, 1, 1)).unfold(2, 3, self.stride).unfold(3, 3, self.stride)
         entries = patches.permute(0, 1, 4, 5, 2, 3).flatten(1, 3).flatten(2)
         entries = functional.pad(entries, (0, 0, 0, 1), value=1.0)
@@ -131,7 +136,7 @@ class Conv4(nn.Module):
 def _output_statistics(
     moments: Float[Tensor, "*task entry entry"], weight: Float[Tensor, "*task filter channel 3 3"]
 ) -> tuple[Float[Tensor, "*task filter"], Float[Tensor, "*task filter"]]:
-    """The mean and variance of a convolution's output, from the moments of its input's patches."""
+    """The mean wᵀμ and variance wᵀΣw of each filter's output, where the input's patches have moments μ, Σ."""
     moments, flat = moments / moments[..., -1:, -1:], weight.flatten(-3).double()
     centre = moments[..., :-1, -1:]
     variance = ((flat @ (moments[..., :-1, :-1] - centre * centre.mT)) * flat).sum(-1).clamp(min=0)

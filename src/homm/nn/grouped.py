@@ -30,7 +30,7 @@ def channel_statistics(x: Grouped) -> tuple[Float[Tensor, " task*channel"], Floa
 
 
 class _Statistics(torch.autograd.Function):
-    """Its gradient is one pass over the rows, where autograd would make six."""
+    """The mean and variance of each column. The backward takes one pass over the rows; autograd's takes six."""
 
     @staticmethod
     def forward(context: Any, rows: Float[Tensor, "row channel"]) -> tuple[Tensor, Tensor]:
@@ -39,14 +39,14 @@ class _Statistics(torch.autograd.Function):
         return mean, (rows - mean).square_().mean(0)
 
     @staticmethod
-    def backward(context: Any, by_mean: Tensor, by_variance: Tensor) -> Tensor:
+    def backward(context: Any, grad_mean: Tensor, grad_variance: Tensor) -> Tensor:
         rows, mean = context.saved_tensors
-        slope = 2 * by_variance / len(rows)
-        return torch.addcmul(by_mean / len(rows) - slope * mean, rows, slope)
+        scale = 2 * grad_variance / len(rows)
+        return torch.addcmul(grad_mean / len(rows) - scale * mean, rows, scale)
 
 
 class _Side(torch.autograd.Function):
-    """The form's derivative in one of its three arguments, given the other two."""
+    """The convolution's output, input gradient or weight gradient, as `side` says, from the other two tensors."""
 
     @staticmethod
     def forward(context: Any, side: int, layout: Any, *sides: Any) -> Tensor:
@@ -54,7 +54,7 @@ class _Side(torch.autograd.Function):
         context.save_for_backward(*sides)
         input_shape, weight_shape, stride, groups = layout
         laid_out: list[Any] = [
-            one if one is None else one.contiguous(memory_format=torch.channels_last) for one in sides
+            None if tensor is None else tensor.contiguous(memory_format=torch.channels_last) for tensor in sides
         ]
         x, weight, output = laid_out
         if side == INPUT:

@@ -29,8 +29,8 @@ def mixed_precision(device: torch.device, wanted: bool) -> torch.autocast:
     if wanted and device.type == "cuda":
         wanted = torch.cuda.is_bf16_supported(including_emulation=False)
     elif wanted:
-        abilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
-        wanted = device.type == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
+        capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+        wanted = device.type == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
     return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
 
 
@@ -53,7 +53,7 @@ def mlp(sizes: list[int], nonlinearity: Activation) -> nn.Sequential:
 
 
 def glorot(layer: nn.Module) -> None:
-    """TensorFlow's start for a dense layer: Glorot's uniform weights, and zero biases."""
+    """TensorFlow's initialisation of a dense layer: Glorot's uniform weights, and zero biases."""
     if isinstance(layer, nn.Linear):
         nn.init.xavier_uniform_(layer.weight)
         if layer.bias is not None:
@@ -61,10 +61,10 @@ def glorot(layer: nn.Module) -> None:
 
 
 class FourierFeatures(nn.Module):
-    """Random features (Rahimi & Recht 2007) whose inner product falls with distance, at several scales.
+    """Random Fourier features (Rahimi & Recht 2007), which approximate a mixture of RBF kernels.
 
-    Distance is measured after half whitening the points, and after a learned linear correction. The
-    points in that metric are the first features.
+    Points are first partly whitened and given a learned linear correction. The result is those points, followed by
+    the sines and cosines of their random projections.
     """
 
     frequencies: Tensor
@@ -80,6 +80,7 @@ class FourierFeatures(nn.Module):
 
     @torch.no_grad()
     def measure(self, points: Float[Tensor, "point size"]) -> None:
+        """Set the metric to about C^(-1/4), for the points' covariance C, scaled to give a total variance of 1."""
         variances, axes = torch.linalg.eigh(torch.atleast_2d(points.T.cov(correction=0)).nan_to_num())
         variances = variances.clamp(min=1e-12)
         weights = (variances.sqrt() + 0.05 * variances.sum().sqrt()) ** -0.5

@@ -16,9 +16,9 @@ from homm.nn.conv4 import Conv4
 from homm.nn.dense import Dense
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
-# `functional_call` swaps the module's weights, and the choice of kernels belongs to the process. Threads
-# take turns, so that each sees its own weights and puts back what it found.
-_TURN = threading.RLock()
+# `functional_call` swaps the module's weights, and the choice of kernels belongs to the process. The lock
+# keeps one thread from seeing another's weights, or restoring its settings.
+_LOCK = threading.RLock()
 
 
 def per_task(
@@ -27,20 +27,22 @@ def per_task(
     """Batch norm uses its running statistics, or if `transductive` those of the task's own rows."""
     if isinstance(module, Conv4 | Dense):
         frozen = {
-            name: one.expand(len(x), *one.shape) for name, one in module.named_parameters() if name not in weights
+            name: weight.expand(len(x), *weight.shape)
+            for name, weight in module.named_parameters()
+            if name not in weights
         }
         return module.per_task({**frozen, **weights}, x, transductive)
 
-    def one(own: dict[str, Tensor], rows: Tensor) -> Tensor:
-        return functional_call(module, own, (rows,))
+    def run(task_weights: dict[str, Tensor], rows: Tensor) -> Tensor:
+        return functional_call(module, task_weights, (rows,))
 
-    with _TURN, _plain_kernels(), _statistics(module, transductive):
+    with _LOCK, _plain_kernels(), _batch_norm_mode(module, transductive):
         try:
-            return vmap(one, randomness="different")(dict(weights), x)
+            return vmap(run, randomness="different")(dict(weights), x)
         except RuntimeError:  # vmap takes no recurrent layer, and no branch on a value
             pass
         with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), torch.backends.cudnn.flags(enabled=False):
-            return torch.stack([one({name: own[i] for name, own in weights.items()}, x[i]) for i in range(len(x))])
+            return torch.stack([run({name: weights[name][i] for name in weights}, x[i]) for i in range(len(x))])
 
 
 @contextmanager
@@ -56,12 +58,13 @@ def _plain_kernels() -> Iterator[None]:
 
 
 @contextmanager
-def _statistics(module: nn.Module, transductive: bool) -> Iterator[None]:
-    norms = [(one, one.training, one.track_running_stats) for one in module.modules() if isinstance(one, BATCH_NORMS)]
-    for norm, _, _ in norms:
+def _batch_norm_mode(module: nn.Module, transductive: bool) -> Iterator[None]:
+    norms = [layer for layer in module.modules() if isinstance(layer, BATCH_NORMS)]
+    modes = [(norm, norm.training, norm.track_running_stats) for norm in norms]
+    for norm in norms:
         norm.training, norm.track_running_stats = transductive, False
     try:
         yield
     finally:
-        for norm, training, tracking in norms:
+        for norm, training, tracking in modes:
             norm.training, norm.track_running_stats = training, tracking

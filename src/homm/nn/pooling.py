@@ -15,9 +15,9 @@ Pooling = Callable[[Any, Images], Features]
 
 
 def trained_pooling(model: Any, missing: Collection[str], sample: Images) -> Pooling:
-    """The last of the model's own summaries that needs none of the weights `missing` from its checkpoint.
+    """The first of projection, pooled output and tokens that uses no weight `missing` from the checkpoint.
 
-    Those weights are set to NaN, which shows in every output that depends on them.
+    The missing weights are set to NaN, which shows in every output that depends on them.
     """
     for name, weight in model.named_parameters():
         if name in missing:
@@ -36,7 +36,7 @@ def first_token(model: Any, images: Images) -> Features:
 
 
 def _projection(model: Any, images: Images) -> Any:
-    """Where a model of images and text, such as CLIP, compares the two."""
+    """The embedding in the joint space of an image-text model such as CLIP, or None for other models."""
     if hasattr(model, "get_image_features"):
         outputs = model.get_image_features(pixel_values=images)
         features = getattr(outputs, "pooler_output", outputs)

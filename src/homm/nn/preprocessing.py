@@ -18,8 +18,11 @@ SIDE = 224
 MOST_ASPECT = 16  # a longer strip is squeezed first, since enlarging its short side could exhaust memory
 
 
-class OwnPreprocessing:
-    """The model's image processor, in two halves: images are held as bytes, cut to its square, and scaled later."""
+class ModelPreprocessing:
+    """The model's image processor in two steps, so that images can be stored as bytes in between.
+
+    `resize` resizes and crops an image to the model's square. Calling the object then normalises the pixels.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
         # With Pillow, the pixels are the same whether or not torchvision is installed.
@@ -31,19 +34,21 @@ class OwnPreprocessing:
         square = black.shape == white.shape == (3, black.shape[-1], black.shape[-1])
         self.side: int = black.shape[-1] if square else SIDE
         self.resize: Resize | None = self._resize if square else None
-        """None if the model's inputs are not squares of one size. It then gets squeezed images to process."""
+        """None if the model's inputs are not squares of one size. The processor then gets squeezed images."""
         if square:
-            # Every processor scales each channel linearly, so two colours show how.
-            self.black, white = (own[:, self.side // 2, self.side // 2, None, None] for own in (black, white))
+            # Every processor scales each channel linearly, so black and white determine the scaling.
+            self.black, white = (image[:, self.side // 2, self.side // 2, None, None] for image in (black, white))
             self.level = (white - self.black) / 255
 
     def __call__(self, pixels: UInt8[Tensor, "image 3 height width"]) -> Float[Tensor, "image 3 _ _"]:
         """Images of the model's own side are taken to have been through `resize`."""
         if self.resize is not None:
             if pixels.shape[2:] != (self.side, self.side):
-                pixels = torch.from_numpy(np.stack([self.resize(own) for own in _pillow(pixels)])).permute(0, 3, 1, 2)
+                pixels = torch.from_numpy(np.stack([self.resize(image) for image in _pillow(pixels)])).permute(
+                    0, 3, 1, 2
+                )
             return self.black + self.level * pixels
-        return torch.stack([self._processed(own) for own in _pillow(pixels)])
+        return torch.stack([self._processed(image) for image in _pillow(pixels)])
 
     def _resize(self, image: Image.Image) -> UInt8[np.ndarray, "side side 3"]:
         if (factor := min(image.size) // (2 * max(self.side, SIDE))) > 1:  # the processor is slow on a large photo
@@ -66,7 +71,7 @@ class OwnPreprocessing:
 
 
 class Squeezing:
-    """For the runs that record no digest of their backbone: the whole image, and the model's mean and deviation."""
+    """For runs saved without a digest: resize the whole image, and normalise by the model's mean and std."""
 
     resize = None
 
@@ -74,7 +79,7 @@ class Squeezing:
         if (path := snapshot.file("preprocessor_config.json")) is None:
             raise OSError("it has no preprocessor_config.json.")
         settings = json.loads(path.read_bytes())
-        self.mean, self.spread = (
+        self.mean, self.std = (
             torch.tensor(settings[key], device="cpu").view(-1, 1, 1) for key in ("image_mean", "image_std")
         )
         side = settings.get("crop_size") or settings.get("size") or SIDE
@@ -82,8 +87,8 @@ class Squeezing:
 
     def __call__(self, pixels: UInt8[Tensor, "image 3 height width"]) -> Float[Tensor, "image 3 side side"]:
         resized = functional.interpolate(pixels / 255, self.side, mode="bicubic", antialias=True).clamp(0, 1)
-        return (resized - self.mean) / self.spread
+        return (resized - self.mean) / self.std
 
 
 def _pillow(pixels: UInt8[Tensor, "image 3 height width"]) -> list[Image.Image]:
-    return [Image.fromarray(own) for own in pixels.permute(0, 2, 3, 1).numpy()]
+    return [Image.fromarray(image) for image in pixels.permute(0, 2, 3, 1).numpy()]

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from homm.errors import HommError, InputError, RunError
 from homm.nn.pooling import first_token, trained_pooling
-from homm.nn.preprocessing import OwnPreprocessing, Squeezing
+from homm.nn.preprocessing import ModelPreprocessing, Squeezing
 from homm.nn.snapshots import Snapshot, snapshot, transformers
 
 CHUNK_IMAGES = 8
@@ -26,7 +26,7 @@ class Pretrained:
         self.name, self.revision = files.name, files.revision
         self.model, missing = _load(files)
         self.digest = None if squeezed else files.digest()
-        self.preprocessing = Squeezing(files) if squeezed else OwnPreprocessing(files)
+        self.preprocessing = Squeezing(files) if squeezed else ModelPreprocessing(files)
         self.side, self.resize = self.preprocessing.side, self.preprocessing.resize
         blank = self.preprocessing(torch.zeros(1, 3, self.side, self.side, dtype=torch.uint8, device="cpu"))
         self.pooling = first_token if squeezed else trained_pooling(self.model, missing, blank.to(self.model.device))
@@ -39,7 +39,7 @@ class Pretrained:
         return torch.cat([self.pooling(model, self.preprocessing(part).to(device)).cpu() for part in parts])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process loads it for itself."""
+        """Pickle a reference to the model, not its weights. The receiving process loads it again."""
         return recorded, (self.name, self.revision, self.digest)
 
 
@@ -60,7 +60,7 @@ def pretrained(name: str, revision: str | None = None, squeezed: bool = False) -
 
 
 def recorded(name: str, revision: str | None, digest: str | None) -> Pretrained:
-    """The backbone that a run was made with, and no other."""
+    """The backbone that a run was made with. It is refused if its digest has changed since."""
     backbone = pretrained(name, revision, squeezed=digest is None)
     if backbone.digest != digest:
         raise RunError(

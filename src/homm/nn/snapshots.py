@@ -31,12 +31,12 @@ class Snapshot:
         return Path(found) if found else None
 
     def digest(self) -> str:
-        """Of the weights, the architecture and the preprocessing, wherever they are kept."""
+        """A SHA-256 of the weights, the architecture and the preprocessing. It does not depend on their path."""
         total = hashlib.sha256()
         settings = [_json(self.file(name)) for name in SETTINGS]
         settings.append(_json(self.file("processor_config.json")).get("image_processor", {}))
-        for own in settings:
-            kept = {key: value for key, value in own.items() if key not in NOT_SETTINGS}
+        for config in settings:
+            kept = {key: value for key, value in config.items() if key not in NOT_SETTINGS}
             total.update(json.dumps(kept, sort_keys=True).encode())
         whole = self.file(WEIGHTS)
         shards = [] if whole else sorted(set(_json(self.file(SHARDS)).get("weight_map", {}).values()))
@@ -50,7 +50,7 @@ def snapshot(name: str, revision: str | None) -> Snapshot:
     """A folder as it is now, or a model on Hugging Face at this revision, by default its latest."""
     if (folder := Path(name).expanduser()).is_dir():
         files = {path.name: path.stat() for path in sorted(folder.iterdir()) if path.is_file()}
-        stamps = tuple((file, own.st_size, own.st_mtime_ns, own.st_ctime_ns) for file, own in files.items())
+        stamps = tuple((file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in files.items())
         return Snapshot(str(folder.resolve()), None, stamps)
     if folder.is_absolute() or name.startswith("."):
         raise OSError("there is no such folder. If it has moved, give its new path as backbone= to homm.load.")
@@ -63,7 +63,7 @@ def transformers() -> Any:
 
 @cache
 def _latest(name: str) -> str:
-    """Hugging Face's cache keeps each revision in a folder of that name."""
+    """The latest revision's hash, which is the name of its folder in Hugging Face's cache."""
     return Path(transformers().utils.cached_file(name, "config.json")).parent.name
 
 

@@ -13,11 +13,11 @@ from homm.data.language import NUMBER, Grammar
 from homm.learners.homm.settings import HommSettings
 from homm.nn.layers import mlp
 
-# The choices for one place of a phrase: (how alike different words leave two phrases, how far a number's
-# likeness reaches). Near 1 the words' effects add up, below 0 they are opposites, and reach 0 is linear.
-WORD_KERNELS = [(alike, 0.0) for alike in (0.99, 0.9, 0.6, 0.2, -0.5, -0.9, -0.97)]
-NUMBER_KERNELS = [(alike, reach) for reach in (0.0, 1.0, 0.3) for alike in (0.99, 0.6, 0.1)]
-NUGGET = 1e-6
+# The candidate kernels for one token of a phrase, each (correlation of different words, length scale of numbers).
+# Near a correlation of 1 the words' effects add up, and below 0 they are opposites. A length scale of 0 is linear.
+WORD_KERNELS = [(correlation, 0.0) for correlation in (0.99, 0.9, 0.6, 0.2, -0.5, -0.9, -0.97)]
+NUMBER_KERNELS = [(correlation, length_scale) for length_scale in (0.0, 1.0, 0.3) for correlation in (0.99, 0.6, 0.1)]
+NUGGET = 1e-6  # added to the kernel matrix's diagonal
 
 
 class RecurrentEncoder(nn.Module):
@@ -37,10 +37,10 @@ class RecurrentEncoder(nn.Module):
 
 
 class KernelEncoder(nn.Module):
-    """Interpolates between the embeddings that M gave the trained phrases, by kernel regression.
+    """Interpolates between the embeddings that M gave the trained phrases, by Gaussian process regression.
 
-    Phrases are alike if they have the same words in the same places, and near numbers. For each place in
-    each form of phrase, the marginal likelihood decides how.
+    The kernel is a product over tokens, and zero between phrases of different forms. For each token of each form, the
+    marginal likelihood chooses among the candidate kernels.
     """
 
     def __init__(self, grammar: Grammar, latent: int, embedding_size: int) -> None:
@@ -54,8 +54,8 @@ class KernelEncoder(nn.Module):
 
     def forward(self, phrases: Phrases) -> Float[Tensor, "phrase embedding"]:
         known = self.known[phrases.kind].to(phrases.words.device)
-        alike = self._likeness(phrases, known, self.get_buffer(f"{phrases.kind}_kernels"))
-        return (alike @ self.get_buffer(f"{phrases.kind}_weights")).float()
+        gram = self._kernel_matrix(phrases, known, self.get_buffer(f"{phrases.kind}_kernels"))
+        return (gram @ self.get_buffer(f"{phrases.kind}_weights")).float()
 
     def fit(
         self,
@@ -63,44 +63,49 @@ class KernelEncoder(nn.Module):
         embeddings: Float[Tensor, "phrase embedding"],
         effects: Float[Tensor, "phrase effect"],
     ) -> None:
-        """Kernels are chosen to fit `effects`, what each phrase's embedding does, rather than its numbers."""
+        """Solve for the weights K⁻¹ `embeddings`. K is chosen to fit `effects`, which are what the embeddings do."""
         known = self.known[kind].to(embeddings.device)
         forms = _forms(known)
         for form in forms.unique():
-            own, targets = known[forms == form], embeddings[forms == form].double()
-            done = effects[forms == form].double()
-            kernel = self._choose_kernel(own, done @ done.T)
-            self.get_buffer(f"{kind}_weights")[forms == form] = torch.linalg.solve(
-                self._likeness(own, own, kernel), targets
-            )
-            self.get_buffer(f"{kind}_kernels")[forms == form] = kernel
+            rows = forms == form
+            phrases, form_effects = known[rows], effects[rows].double()
+            kernel = self._choose_kernel(phrases, form_effects @ form_effects.T)
+            gram = self._kernel_matrix(phrases, phrases, kernel)
+            self.get_buffer(f"{kind}_weights")[rows] = torch.linalg.solve(gram, embeddings[rows].double())
+            self.get_buffer(f"{kind}_kernels")[rows] = kernel
 
     def _choose_kernel(self, phrases: Phrases, products: Float[Tensor, "phrase phrase"]) -> Float[Tensor, "token 2"]:
+        """Two sweeps of coordinate descent on n log tr(K⁻¹YYᵀ) + log det K, where `products` is YYᵀ.
+
+        That is -2 log marginal likelihood of a column of Y, with the kernel's scale at its best value.
+        """
+
         def cost(kernel: Float[Tensor, "token 2"]) -> float:
-            factor, failed = torch.linalg.cholesky_ex(self._likeness(phrases, phrases, kernel))
+            factor, failed = torch.linalg.cholesky_ex(self._kernel_matrix(phrases, phrases, kernel))
             misfit = torch.cholesky_solve(products, factor).trace()
             return math.inf if failed else float(len(products) * misfit.log() + 2 * factor.diagonal().log().sum())
 
         kernel = products.new_tensor(WORD_KERNELS[0]).repeat(phrases.words.shape[1], 1)
         varies = (phrases.slots != phrases.slots[0]) | (phrases.values != phrases.values[0])
         # Three phrases cannot tell the kernels apart, and keep the simplest.
-        for place in 2 * varies.any(dim=0).nonzero().flatten().tolist() if len(products) > 3 else ():
-            choices = NUMBER_KERNELS if (phrases.words[:, place] == self.number_id).any() else WORD_KERNELS
+        for position in 2 * varies.any(dim=0).nonzero().flatten().tolist() if len(products) > 3 else ():
+            choices = NUMBER_KERNELS if (phrases.words[:, position] == self.number_id).any() else WORD_KERNELS
             candidates = kernel.repeat(len(choices), 1, 1)
-            candidates[:, place] = kernel.new_tensor(choices)
+            candidates[:, position] = kernel.new_tensor(choices)
             kernel = min(candidates, key=cost)
         return kernel
 
-    def _likeness(
+    def _kernel_matrix(
         self, phrases: Phrases, known: Phrases, kernels: Float[Tensor, "*known token 2"]
     ) -> Float[Tensor, "phrase known"]:
-        floor, reach = kernels.unbind(dim=-1)
+        """The product over tokens of ρ + (1 - ρ) k: k is 1 for equal words, RBF or linear for numbers, else 0."""
+        correlation, length_scale = kernels.unbind(dim=-1)
         same = phrases.slots.unsqueeze(1) == known.slots
         a, b = phrases.values.double().unsqueeze(1), known.values.double()
-        numbers = torch.where(reach > 0, (-(((a - b) / reach) ** 2) / 2).exp(), a * b)
-        places = floor + (1 - floor) * same * torch.where(known.words == self.number_id, numbers, 1.0)
+        numbers = torch.where(length_scale > 0, (-(((a - b) / length_scale) ** 2) / 2).exp(), a * b)
+        per_token = correlation + (1 - correlation) * same * torch.where(known.words == self.number_id, numbers, 1.0)
         same_form = _forms(phrases).unsqueeze(1) == _forms(known)
-        return places.prod(dim=-1) * same_form + NUGGET * (same & (a == b)).all(dim=-1)
+        return per_token.prod(dim=-1) * same_form + NUGGET * (same & (a == b)).all(dim=-1)
 
 
 def _forms(phrases: Phrases) -> Int[Tensor, " phrase"]:

@@ -10,7 +10,7 @@ from homm.data.episodes import masked_mean
 from homm.learners.homm.settings import HommSettings
 from homm.nn.layers import activation, mlp
 
-FEW = 10
+SHRINKAGE = 10  # the number of examples at which a covariance is halved
 Units = Float[Tensor, "*task row unit"]
 Mask = Bool[Tensor, "*#task row"] | None
 
@@ -48,20 +48,20 @@ class PooledMetaNetwork(nn.Module):
     ) -> Float[Tensor, "*task latent"]:
         pairs = self.from_input(inputs) + self.from_target(targets)
         if not self.modern:
-            return self.after(_largest(self.activation(self.second(self.activation(pairs))), mask))
+            return self.after(_max(self.activation(self.second(self.activation(pairs))), mask))
         gates = self.gate(inputs)
         gates = gates - _mean(gates, mask).unsqueeze(-2)
         gates = gates * torch.rsqrt(_mean(gates.square(), mask).unsqueeze(-2) + 0.01)
         gated = pairs * gates
         count = pairs.shape[-2] if mask is None else mask.sum(dim=-1, keepdim=True)
-        # A covariance from few examples is mostly noise, and is drawn towards zero.
-        moments = torch.cat([_mean(pairs, mask), _mean(gated, mask) * count / (count + FEW)], dim=-1)
-        return self.shortcut(moments) + self.after(torch.cat([moments, _largest(gated, mask).tanh()], dim=-1))
+        # A covariance from few examples is mostly noise, and is shrunk towards zero.
+        moments = torch.cat([_mean(pairs, mask), _mean(gated, mask) * count / (count + SHRINKAGE)], dim=-1)
+        return self.shortcut(moments) + self.after(torch.cat([moments, _max(gated, mask).tanh()], dim=-1))
 
 
 def _mean(values: Units, mask: Mask) -> Float[Tensor, "*task unit"]:
     return values.mean(dim=-2) if mask is None else masked_mean(values.mT, mask.unsqueeze(-2))
 
 
-def _largest(values: Units, mask: Mask) -> Float[Tensor, "*task unit"]:
+def _max(values: Units, mask: Mask) -> Float[Tensor, "*task unit"]:
     return (values if mask is None else values.masked_fill(~mask.unsqueeze(-1), -torch.inf)).max(dim=-2).values

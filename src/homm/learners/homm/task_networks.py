@@ -87,7 +87,7 @@ class LinearTaskNetwork(nn.Module):
         self.products = products = settings.products
         gates = settings.gates
         self.feature_count = 1 + self.latent + products
-        # Random and fixed: learned factors bend to fit a mapping's few trained pairs, and fail elsewhere.
+        # Random and fixed: learned factors overfit a mapping's few trained pairs.
         self.factors: Tensor
         self.register_buffer("factors", torch.randn(self.latent, 2 * products) / products**0.25)
         self.gate_projections = nn.Linear(self.latent, self.latent)
@@ -106,8 +106,8 @@ class LinearTaskNetwork(nn.Module):
         """φ: a constant, v itself, and products of its projections.
 
         Free weights also get the kernel's features, and learned gating features, which saturate unless a
-        projection of v is near zero.
-        The dictionary would use those to memorise the trained tasks.
+        projection of v is near zero. The dictionary does not get them, as it would use them to memorise the
+        trained tasks.
         """
         left, right = (v @ self.factors).chunk(2, dim=-1)
         parts = [torch.ones_like(v[..., :1]), v, left * right]
@@ -119,14 +119,14 @@ class LinearTaskNetwork(nn.Module):
         return torch.cat(parts, dim=-1)
 
     def dictionary(self, readout: Readout) -> Float[Tensor, "latent feature output"]:
-        return torch.cat([through(self.identity_entry, readout), through(self.learned_entries, readout)])
+        return torch.cat([_read_out(self.identity_entry, readout), _read_out(self.learned_entries, readout)])
 
     def hyper_network(self, z: Embedding, readout: Readout) -> Float[Tensor, "*task feature output"]:
         """H(z), seen through a linear readout. Applying that first keeps a basic task's weights small."""
         weights = torch.tensordot(z[..., : self.latent], self.dictionary(readout), dims=1)
         if z.shape[-1] == self.latent:
             return weights
-        free = through(z[..., self.latent :].unflatten(-1, (-1, self.latent)), readout)
+        free = _read_out(z[..., self.latent :].unflatten(-1, (-1, self.latent)), readout)
         return functional.pad(weights, (0, 0, 0, self.free_count - self.feature_count)) + free
 
     def outputs(self, z: Embedding, features: Float[Tensor, "*#task row feature"], readout: Readout) -> Outputs:
@@ -136,7 +136,7 @@ class LinearTaskNetwork(nn.Module):
     def basis(
         self, features: Float[Tensor, "*task row feature"], readout: Readout
     ) -> Float[Tensor, "*task row output latent"]:
-        """How each output moves with each coordinate of the core."""
+        """The Jacobian of the outputs in the core, which is the design matrix of M's regression."""
         dictionary = self.dictionary(readout).permute(1, 2, 0).flatten(1)
         return (features[..., : self.feature_count] @ dictionary).unflatten(-1, (-1, self.latent))
 
@@ -152,7 +152,7 @@ def offset(decoder: nn.Module) -> Float[Tensor, " output"] | float:
     return 0.0 if bias is None else bias
 
 
-def through(weights: Float[Tensor, "*axes latent"], readout: Readout) -> Float[Tensor, "*axes output"]:
+def _read_out(weights: Float[Tensor, "*axes latent"], readout: Readout) -> Float[Tensor, "*axes output"]:
     return weights if readout is None else weights @ readout.T
 
 

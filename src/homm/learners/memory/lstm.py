@@ -36,7 +36,7 @@ class Lstm(FewShot[LstmSettings]):
         self.output = nn.Linear(settings.hidden, self.signature.outputs)
 
     def adapt(self, examples: Rows) -> State:
-        # A label is one number beside many features, so it is made as loud as they are.
+        # A label is one number beside many features, so it is scaled up to have a comparable effect.
         previous = functional.pad(self.padded(examples.y), (0, 0, 1, 0)) * (8 if self.signature.classes else 1)
         _, (hidden, cell) = self.recurrent(torch.cat([examples.x, previous[:, :-1]], dim=-1))
         return {"hidden": hidden.transpose(0, 1), "cell": cell.transpose(0, 1), "last": previous[:, -1:]}

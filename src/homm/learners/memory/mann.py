@@ -44,7 +44,7 @@ class Mann(FewShot[MannSettings]):
 
     def adapt(self, examples: Rows) -> State:
         settings, tasks = self.settings, len(examples.x)
-        slots = max(settings.slots, 2 * examples.x.shape[1])  # no weight depends on it, and no example is lost
+        slots = max(settings.slots, 2 * examples.x.shape[1])  # the memory grows so that no example is overwritten
         steps = torch.cat([examples.x, 4 * self.padded(examples.y)], dim=-1)
         memory, read = steps.new_zeros(tasks, slots, settings.word), steps.new_zeros(tasks, settings.word)
         hidden = cell = steps.new_zeros(tasks, settings.hidden)
@@ -70,6 +70,7 @@ class Mann(FewShot[MannSettings]):
         return self.output(torch.cat([hidden, read], dim=-1))
 
     def address(self, memory: Memory, keys: Float[Tensor, "task key word"]) -> Float[Tensor, "task key slot"]:
+        """Read weights: a softmax over the cosine similarities of each key with the slots."""
         # The 1 keeps an almost empty slot from matching as well as a full one.
         lengths = (memory.square().sum(-1) + 1).sqrt().unsqueeze(1)
         return (self.log_sharpness.exp() * (functional.normalize(keys, dim=-1) @ memory.mT) / lengths).softmax(-1)

@@ -43,16 +43,16 @@ class MetaNet(FewShot[MetaNetSettings]):
         self.log_sharpness = nn.Parameter(torch.tensor(2.8))
 
     def adapt(self, examples: Rows) -> State:
-        x, y, shares = examples.x, self.padded(examples.y), self.weights(examples)
+        x, y, row_weights = examples.x, self.padded(examples.y), self.weights(examples)
         with torch.no_grad():  # gradients of the two cross-entropies, at the slow weights
             hidden = self.slow_representation(x).relu()
-            back = (self.auxiliary(hidden).softmax(-1) - y) @ self.auxiliary.weight * (hidden > 0)
-            of_task = x.mT @ (back * shares.unsqueeze(-1))
+            hidden_gradients = (self.auxiliary(hidden).softmax(-1) - y) @ self.auxiliary.weight * (hidden > 0)
+            task_gradient = x.mT @ (hidden_gradients * row_weights.unsqueeze(-1))
             hidden = self._base_hidden(x)
-            of_examples = hidden.unsqueeze(-1) * (self.slow_base(hidden).softmax(-1) - y).unsqueeze(-2)
-        fast = self.task_generator(log_and_sign(of_task)).squeeze(-1) / x.shape[-1]
-        memory = self.example_generator(log_and_sign(of_examples)).flatten(2)
-        return {"fast": fast, "keys": self._keys(x, fast), "memory": memory, "shares": shares.unsqueeze(1)}
+            example_gradients = hidden.unsqueeze(-1) * (self.slow_base(hidden).softmax(-1) - y).unsqueeze(-2)
+        fast = self.task_generator(log_and_sign(task_gradient)).squeeze(-1) / x.shape[-1]
+        memory = self.example_generator(log_and_sign(example_gradients)).flatten(2)
+        return {"fast": fast, "keys": self._keys(x, fast), "memory": memory, "shares": row_weights.unsqueeze(1)}
 
     def answer(self, state: State, queries: Features) -> Outputs:
         cosines = self._keys(queries, state["fast"]) @ state["keys"].mT

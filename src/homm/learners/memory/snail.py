@@ -37,7 +37,7 @@ class Snail(FewShot[SnailSettings]):
     def adapt(self, examples: Rows) -> State:
         labels = self.padded(examples.y) * (8 if self.signature.classes else 1)
         _, traces = self.body(torch.cat([examples.x, labels], dim=-1))
-        return {f"trace {index}": own for index, own in enumerate(traces)}
+        return {f"trace {index}": trace for index, trace in enumerate(traces)}
 
     def answer(self, state: State, queries: Features) -> Outputs:
         traces = [state[f"trace {index}"] for index in range(len(state))]

@@ -1,7 +1,8 @@
 """The body of SNAIL (Mishra et al. 2018): causal convolutions and causal attention, each adding channels.
 
 `forward` reads a whole sequence. `follow` gives what it would output for one more step, for many
-candidate steps at once, from the traces that the sequence left. Attention is over earlier steps only.
+candidate steps at once, from the sequence's traces. A trace is a block's cache of the earlier steps: keys and
+values for attention, or the delayed term of a convolution. Attention is over earlier steps only.
 """
 
 from __future__ import annotations
@@ -73,11 +74,11 @@ class SnailBody(nn.Module):
         return x, traces
 
     def follow(self, x: Steps, traces: list[Steps]) -> Steps:
-        for block, own in zip(self.blocks, traces, strict=True):
-            x = torch.cat([x, block(x, own, True)], dim=-1)
+        for block, trace in zip(self.blocks, traces, strict=True):
+            x = torch.cat([x, block(x, trace, True)], dim=-1)
         return x
 
     def traces(self, outputs: Steps) -> list[Steps]:
-        """The traces of the steps that gave these outputs, which begin with every block's input."""
+        """Each block's traces, recomputed from the body's outputs. A block's input is their first channels."""
         layers = [block.get_submodule("trace") for block in self.blocks]
         return [layer(outputs[..., : layer.get_parameter("weight").shape[1]]) for layer in layers]

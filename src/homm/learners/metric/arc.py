@@ -64,10 +64,11 @@ class Arc(FewShot[ArcSettings]):
     def _kernels(
         self, centre: Float[Tensor, " pair"], zoom: Float[Tensor, " pair"], size: int
     ) -> Float[Tensor, "pair grid place"]:
+        """Normalised Cauchy kernels 1 / (1 + ((x - centre) / width)²) along one axis, one for each grid point."""
         grid = self.settings.grid
         stride = size / grid * (1 - zoom.abs())
         offsets = torch.arange(grid, device=zoom.device) - (grid - 1) / 2
         centres = ((size - 1) * (centre + 1) / 2).unsqueeze(-1) + stride.unsqueeze(-1) * offsets
-        reach = (size / grid / 8 * torch.exp(1 - 2 * zoom.abs()))[:, None, None]
-        kernels = 1 / (1 + ((torch.arange(size, device=zoom.device) - centres.unsqueeze(-1)) / reach).square())
+        widths = (size / grid / 8 * torch.exp(1 - 2 * zoom.abs()))[:, None, None]
+        kernels = 1 / (1 + ((torch.arange(size, device=zoom.device) - centres.unsqueeze(-1)) / widths).square())
         return kernels / kernels.sum(-1, keepdim=True)

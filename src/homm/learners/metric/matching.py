@@ -46,9 +46,8 @@ class Matching(FewShot[MatchingSettings]):
             queries = self._in_context(queries, keys)
         cosines = functional.normalize(queries, dim=-1) @ functional.normalize(keys, dim=-1).mT
         padding = ~state["labels"].any(-1).unsqueeze(1)
-        return (
-            (self.log_sharpness.exp() * cosines).masked_fill(padding, -torch.inf).softmax(-1) @ state["labels"] + 1e-30
-        ).log()
+        attention = (self.log_sharpness.exp() * cosines).masked_fill(padding, -torch.inf).softmax(-1)
+        return (attention @ state["labels"] + 1e-30).log()
 
     def _in_context(self, queries: Features, keys: Features) -> Features:
         embedded, cell = queries, torch.zeros_like(queries).flatten(0, 1)

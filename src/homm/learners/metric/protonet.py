@@ -1,7 +1,7 @@
 """Prototypical networks (Snell, Swersky & Zemel 2017): a class is the mean of its examples' features.
 
-The backbone's stage is this learner's whole training. Unlike the paper's, the features have a fixed
-length and the distances a learned scale.
+By default, only the backbone's stage of training is run. Unlike the paper's, the features have a fixed
+norm and the distances a learned scale.
 """
 
 from __future__ import annotations

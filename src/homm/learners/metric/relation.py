@@ -31,8 +31,8 @@ class Relation(FewShot[RelationSettings]):
     def build(self) -> None:
         (channels, *sides), filters = self.encoder.shape, self.settings.filters
         self.pools = min(sides) > 1
-        # One convolution over the two maps joined is a sum of two, and each of those is done once. They
-        # start opposed, so that the module begins as a function of the difference.
+        # One convolution over the two maps joined is a sum of two, so each class and each query is
+        # convolved once, not once a pair. Their weights start with opposite signs, which compares by difference.
         self.of_class, self.of_query = (_convolution(channels, filters, min(sides)) for _ in range(2))
         self.of_query.load_state_dict({name: -weight for name, weight in self.of_class.state_dict().items()})
         sides = [(side + 1) // 2 for side in sides]

@@ -36,8 +36,8 @@ class Siamese(FewShot[FewShotSettings]):
 
     def task_losses(self, episodes: Episodes) -> Float[Tensor, " task"]:
         examples, queries = episodes.examples, episodes.queries
-        odds, truth = self.same(examples.x, queries.x), queries.y @ examples.y.mT
-        errors = functional.binary_cross_entropy_with_logits(odds, truth, reduction="none")
+        logits, truth = self.same(examples.x, queries.x), queries.y @ examples.y.mT
+        errors = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
         if examples.mask is None or queries.mask is None:
             return errors.mean(dim=(1, 2))
         return masked_mean(errors.flatten(1), (queries.mask.unsqueeze(2) & examples.mask.unsqueeze(1)).flatten(1))

@@ -2,7 +2,7 @@
 
 A two-layer LSTM, shared by all weights and with a state for each, turns a weight's gradient into its
 update. It is trained to lower the loss on all the data, through unrolls of a few steps. Unlike the
-paper's, it also sees the gradient and its running mean divided by their running size, and the
+paper's, it also sees the gradient and its running mean divided by its running RMS, as in Adam, and the
 meta-gradient flows through those unless `first_order`. The losses' logarithms are summed, so that late
 steps count, and its own weights move once a run, not once an unroll.
 """
@@ -57,8 +57,9 @@ class LearnedOptimiser(Learner[Problems]):
         flat = gradients.flatten()
         hidden, cell, moments = memory
         moments = moments.lerp(torch.stack([flat, flat.square(), torch.ones_like(flat)], dim=-1), AVERAGING)
-        mean, square, weight = moments.unbind(-1)
-        scaled = torch.stack([flat, mean / weight], dim=-1) * (square / weight + 1e-20).rsqrt().unsqueeze(-1)
+        mean, square, bias_correction = moments.unbind(-1)
+        inverse_rms = (square / bias_correction + 1e-20).rsqrt()
+        scaled = torch.stack([flat, mean / bias_correction], dim=-1) * inverse_rms.unsqueeze(-1)
         outputs, (hidden, cell) = self.recurrent(torch.cat([log_and_sign(flat), scaled], dim=-1)[None], (hidden, cell))
         return self.settings.step_size * self.output(outputs).view(gradients.shape), (hidden, cell, moments)
 
@@ -70,6 +71,7 @@ class LearnedOptimiser(Learner[Problems]):
         return {"log loss": processes.shared(self._descend, batch).mean(0).log().mean()}
 
     def _descend(self, problems: Problems) -> Float[Tensor, "problem step"]:
+        """The loss on all the data after each step. Backpropagation is truncated every `unroll` steps."""
         settings, weights, memory = self.settings, problems.start, self.blank(problems.start.numel())
         losses = []
         for step in range(settings.horizon):
@@ -105,15 +107,17 @@ class LstmOptimizer(torch.optim.Optimizer):
             loss = None if closure is None else closure()
         like = self.learned.output.weight
         for group in self.param_groups:
-            for weight in (one for one in group["params"] if one.grad is not None and one.numel()):
+            for weight in group["params"]:
+                if weight.grad is None or not weight.numel():
+                    continue
                 state = self.state[weight]
                 memory = [state[name].to(like) for name in PARTS] if state else self.learned.blank(weight.numel())
                 updates = weight.grad.to_dense().flatten().to(like, copy=True)
                 for start in range(0, len(updates), self.CHUNK_WEIGHTS):
                     part = slice(start, start + self.CHUNK_WEIGHTS)
-                    own = [whole[..., part, :] for whole in memory]
-                    updates[part], after = self.learned(updates[part], tuple(one.contiguous() for one in own))
-                    for old, new in zip(own, after, strict=True):
+                    views = [whole[..., part, :] for whole in memory]
+                    updates[part], after = self.learned(updates[part], tuple(view.contiguous() for view in views))
+                    for old, new in zip(views, after, strict=True):
                         old.copy_(new)
                 state.update(zip(PARTS, memory, strict=True))
                 weight.add_(updates.view(weight.shape).to(weight), alpha=group["lr"])

@@ -33,24 +33,26 @@ class MetaLstm(FewShot[MetaLstmSettings]):
         self.reader = nn.LSTMCell(4, self.settings.hidden)
         self.gates = nn.Linear(self.settings.hidden + 3, 2)
         nn.init.normal_(self.gates.weight, std=0.01)
-        with torch.no_grad():  # it starts as gradient descent: forget little, and step with care
+        with torch.no_grad():  # it starts as gradient descent: the forget gate is near 1, and the rate is small
             self.gates.bias.copy_(torch.tensor([4.0, -2.0]))
 
     def adapt(self, examples: Rows) -> State:
-        x, y, shares = functional.pad(examples.x, (0, 1), value=1.0), examples.y, self.weights(examples)
+        x, y, row_weights = functional.pad(examples.x, (0, 1), value=1.0), examples.y, self.weights(examples)
         weights = self.start.expand(len(y), y.shape[-1], -1)
         gates, memory = weights.new_zeros(*weights.shape, 2), None
         for _ in range(self.settings.inner_steps):
             with torch.no_grad():
                 outputs = self.among_present(x @ weights.mT, examples)
-                loss = (self.errors(outputs, y) * shares).sum(-1)
-                misses = outputs.softmax(-1) - y
-                slopes = (misses * shares.unsqueeze(-1)).mT @ x
-                seen = torch.cat([log_and_sign(slopes), log_and_sign(loss[:, None, None].expand_as(slopes))], -1)
-            memory = self.reader(seen.flatten(0, 2), memory)
+                loss = (self.errors(outputs, y) * row_weights).sum(-1)
+                residuals = outputs.softmax(-1) - y  # the gradient of the cross-entropy in the logits
+                gradients = (residuals * row_weights.unsqueeze(-1)).mT @ x
+                inputs = torch.cat(
+                    [log_and_sign(gradients), log_and_sign(loss[:, None, None].expand_as(gradients))], -1
+                )
+            memory = self.reader(inputs.flatten(0, 2), memory)
             gates = self.gates(torch.cat([memory[0].unflatten(0, weights.shape), weights[..., None], gates], -1))
             gates = gates.sigmoid()
-            weights = gates[..., 0] * weights - gates[..., 1] * slopes
+            weights = gates[..., 0] * weights - gates[..., 1] * gradients
         return {"weights": weights}
 
     def answer(self, state: State, queries: Features) -> Outputs:

@@ -1,9 +1,9 @@
 """Trains a policy with memory to play bandits, by actor-critic.
 
 The policy sees only its last arm, that arm's reward and the time. The papers train by TRPO or A3C; this
-is one on-policy step for each batch, with generalised advantages. The critic, which only training uses,
-knows more than theirs: it reads each arm's wins and pulls, and rewards are replaced by their expectations
-given those. That leaves the objective as it was and removes most of the gradient's noise.
+takes one on-policy step for each batch, with generalised advantage estimation (GAE; Schulman et al. 2016).
+The critic, which only training uses, knows more than theirs: it reads each arm's Beta posterior, and rewards
+are replaced by their posterior means. That keeps the objective and removes most of the gradient's variance.
 """
 
 from __future__ import annotations
@@ -40,22 +40,25 @@ class PolicySettings(Settings):
 
 
 class Critic(nn.Module):
-    """The reward still to come, beyond what the arm that looks best now would give. It treats arms alike."""
+    """The value function: the pulls left times the best posterior mean, plus a learned gain from exploring.
+
+    It averages over the arms' features, so their order does not matter.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.each, self.whole = mlp([4, 16, 16], "silu"), mlp([17, 32, 1], "silu")
 
     def forward(
-        self, means: Float[Tensor, "bandit pull arm"], tries: Float[Tensor, "bandit pull arm"]
+        self, means: Float[Tensor, "bandit pull arm"], counts: Float[Tensor, "bandit pull arm"]
     ) -> Float[Tensor, "bandit pull"]:
         pulls = means.shape[1]
-        left = torch.arange(pulls, 0, -1, device=means.device).expand(len(means), -1)
-        best, time = means.amax(-1), (left / pulls).sqrt().unsqueeze(-1)
-        spreads = (means * (1 - means) / (tries + 3)).sqrt()
-        arms = torch.stack([4 * (means - best.unsqueeze(-1)), 6 * spreads, means, time.expand_as(means)], dim=-1)
+        remaining = torch.arange(pulls, 0, -1, device=means.device).expand(len(means), -1)
+        best, time = means.amax(-1), (remaining / pulls).sqrt().unsqueeze(-1)
+        stds = (means * (1 - means) / (counts + 3)).sqrt()
+        arms = torch.stack([4 * (means - best.unsqueeze(-1)), 6 * stds, means, time.expand_as(means)], dim=-1)
         gain = self.whole(torch.cat([self.each(arms).mean(-2), time], dim=-1)).squeeze(-1)
-        return left * best + 0.05 * (left - 1) * gain
+        return remaining * best + 0.05 * (remaining - 1) * gain
 
 
 class Policy(Learner[Bandits]):
@@ -80,14 +83,14 @@ class Policy(Learner[Bandits]):
         """The next logits, and the memory after them. It starts as None."""
 
     def observe(self, arms: Int[Tensor, "*batch"], rewards: Float[Tensor, "*batch"], done: Any) -> Tensor:
-        """Which arm won or lost, and the share of the pulls that are done."""
+        """A one-hot code of the arm and its reward, followed by the fraction of the pulls that are done."""
         outcome = functional.one_hot(2 * arms + rewards.long(), self.observation_size).float()
         outcome[..., -1] = done / self.settings.pulls
         return outcome
 
     @torch.no_grad()
     def play(self, bandits: Bandits, explore: bool = False) -> Arms:
-        """The arms that it pulls: its favourite each time, or with `explore` one drawn by its probabilities."""
+        """The arms that it pulls: the most probable each time, or with `explore` a sample from the policy."""
         observation, memory, chosen = bandits.means.new_zeros(len(bandits), self.observation_size), None, []
         for done, (luck, dice) in enumerate(zip(bandits.luck.T, bandits.dice.T, strict=True), 1):
             logits, memory = self.advance(observation, memory)
@@ -100,29 +103,36 @@ class Policy(Learner[Bandits]):
         return dict(zip(("policy", "critic", "regret"), processes.shared(self._losses, batch).mean(0), strict=True))
 
     def _losses(self, bandits: Bandits) -> Float[Tensor, "bandit 3"]:
+        """For each bandit: the policy gradient loss with an entropy bonus, the critic's loss, and the regret."""
         settings, arms = self.settings, self.play(bandits, explore=True)
         rewards, done = bandits.rewards(arms), torch.arange(1, settings.pulls + 1, device=arms.device)
-        chances = self(functional.pad(self.observe(arms, rewards, done), (0, 0, 1, -1))).log_softmax(-1)
+        log_probabilities = self(_delayed(self.observe(arms, rewards, done))).log_softmax(-1)
 
         pulled = functional.one_hot(arms, settings.arms).float()
-        tries, wins = (functional.pad(own.cumsum(1), (0, 0, 1, -1)) for own in (pulled, pulled * rewards[..., None]))
-        means = (wins + 1) / (tries + 2)
-        values, expected = self.critic(means, tries), (means * pulled).sum(-1)
+        counts, wins = _delayed(pulled.cumsum(1)), _delayed((pulled * rewards[..., None]).cumsum(1))
+        means = (wins + 1) / (counts + 2)  # of each arm's Beta posterior, from a uniform prior
+        values, expected = self.critic(means, counts), (means * pulled).sum(-1)
         with torch.no_grad():
-            # The value after a pull is averaged over its two outcomes, so luck drops out of the advantage.
+            # The TD error δ = E[r + V(next)] - V averages over both outcomes of the pull, which lowers its variance.
             won, lost = (
-                functional.pad(self.critic(*(functional.pad(own, (0, 0, 1, -1)) for own in after))[:, 1:], (0, 1))
-                for after in (((wins + pulled * gain + 1) / (tries + pulled + 2), tries + pulled) for gain in (1, 0))
+                functional.pad(self.critic(*map(_delayed, after))[:, 1:], (0, 1))
+                for after in (((wins + pulled * gain + 1) / (counts + pulled + 2), counts + pulled) for gain in (1, 0))
             )
-            surprises = expected + expected * won + (1 - expected) * lost - values
+            td_errors = expected + expected * won + (1 - expected) * lost - values
+            # GAE: Aₜ = Σₖ λᵏ δₜ₊ₖ. The critic's targets are the λ-returns for λ = 0.95.
             lags = done - done[:, None]
-            advantages = surprises @ torch.where(lags >= 0, settings.trace_decay ** lags.clamp(min=0), 0).T
-            targets = values + surprises @ torch.where(lags >= 0, 0.95 ** lags.clamp(min=0), 0).T
-        entropy = -(chances.exp() * chances).sum(-1)
-        actor = -((chances * pulled).sum(-1) * advantages + settings.entropy * entropy).mean(-1)
+            advantages = td_errors @ torch.where(lags >= 0, settings.trace_decay ** lags.clamp(min=0), 0).T
+            targets = values + td_errors @ torch.where(lags >= 0, 0.95 ** lags.clamp(min=0), 0).T
+        entropy = -(log_probabilities.exp() * log_probabilities).sum(-1)
+        actor = -((log_probabilities * pulled).sum(-1) * advantages + settings.entropy * entropy).mean(-1)
         regret = bandits.means.amax(-1) * settings.pulls - bandits.means.gather(1, arms).sum(-1)
         return torch.stack([actor, 0.1 * (values - targets).square().mean(-1), regret], dim=-1)
 
     def stages(self) -> list[Stage]:
         settings = self.settings
         return [one_cycle("training", settings.steps, [{"params": self.parameters(), "lr": settings.learning_rate}])]
+
+
+def _delayed(values: Float[Tensor, "bandit pull channel"]) -> Float[Tensor, "bandit pull channel"]:
+    """Each pull gets the values of the one before it, and the first gets zeros."""
+    return functional.pad(values, (0, 0, 1, -1))

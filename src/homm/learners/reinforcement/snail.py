@@ -29,7 +29,7 @@ class SnailPolicy(Policy):
             blank = observation.new_zeros(len(observation), self.settings.pulls, self.body.size)
             memory = 0, self.body.traces(blank)
         done, traces = memory
-        outputs = self.body.follow(observation.unsqueeze(1), [own[:, :done] for own in traces])
-        for own, new in zip(traces, self.body.traces(outputs), strict=True):
-            own[:, done, None] = new
+        outputs = self.body.follow(observation.unsqueeze(1), [trace[:, :done] for trace in traces])
+        for trace, new in zip(traces, self.body.traces(outputs), strict=True):
+            trace[:, done, None] = new
         return self.output(outputs[:, 0]), (done + 1, traces)
