@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import csv
 import io
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import filterfalse, islice
@@ -17,8 +18,11 @@ from homm.errors import InputError
 from homm.files.cells import HEADER_WITHIN, MOST_COLUMNS, MOST_ROWS, Cells, as_text, best_header, check_size
 
 SEPARATORS = ",;\t|"
-SAMPLED_LINES = 10_000
+HEAD_BYTES, SAMPLED_LINES, SAMPLED_NAMES, SAMPLED_LABELS = 2**16, 10_000, 50, 4
+NEAR_TIE = 0.95  # the fraction of the best encoding's confidence at which another is a rival
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+# The text between separators and digits. In East Asian code pages, | or a digit may be a byte of a longer character.
+_PHRASE = re.compile(r'(?:[\x80-\xff][|0-9]|[^,;\t|"\r\n0-9])+')
 _NAME_IT = "Save it as UTF-8, or name its encoding with --encoding."
 
 
@@ -69,27 +73,51 @@ def read_text(path: Path, columns: Sequence[str], encoding: str | None, code_pag
 
 
 def _detect(path: Path, code_page: str | None) -> str:
-    """`code_page`, if given, is the only candidate besides Unicode."""
-    # chardet scores only the start of what it is given, and digits drown the letters. So it gets the distinct
-    # words that are not ASCII, wherever they are in the file. Latin-1 passes bytes through unchanged.
-    with path.open(encoding="latin-1") as file:
-        lines = "".join(islice(filterfalse(str.isascii, file), SAMPLED_LINES)).encode("latin-1")
-    words = dict.fromkeys(lines.replace(b",", b" ").replace(b";", b" ").split())
-    sample = b" ".join(word for word in words if not word.isascii())
-    found = chardet.detect(
+    """The encoding that chardet finds likeliest. A near tie with one that reads the text otherwise is refused.
+
+    `code_page`, if given, is the only candidate besides Unicode.
+    """
+    sample = _sample(path)
+    best, *others = chardet.detect_all(
         sample,
+        ignore_threshold=True,
         max_bytes=len(sample) + 1,
         encoding_era=chardet.EncodingEra.ALL if code_page else chardet.EncodingEra.MODERN_WEB,
         include_encodings=[*UNICODE, code_page] if code_page else None,
-        # Nordic and Spanish names are often taken for Baltic or Vietnamese ones.
-        exclude_encodings=None if code_page else ["cp1257", "cp1258"],
+        # Nordic names such as Tromsø are taken for Baltic ones.
+        exclude_encodings=None if code_page else ["cp1257"],
         no_match_encoding=None,
         prefer_superset=True,
         compat_names=False,
     )
-    if found["encoding"] is None:
+    if (encoding := best["encoding"]) is None:
         raise InputError(f"is not text in an encoding that homm can recognise. {_NAME_IT}")
-    return found["encoding"]
+    for rival in (other["encoding"] for other in others if other["confidence"] >= NEAR_TIE * best["confidence"]):
+        readings = (sample.decode(str(name), "replace").split("\n") for name in (encoding, rival))
+        for first, second in zip(*readings, strict=False):
+            if first != second:
+                raise InputError(f"may have {first[:60]!r} ({encoding}) or {second[:60]!r} ({rival}). {_NAME_IT}")
+    return encoding
+
+
+def _sample(path: Path) -> bytes:
+    """The distinct phrases that are not ASCII, wherever they are in the file, and then some ASCII names.
+
+    chardet scores the pairs of bytes at the start of its input, where numbers and repeats would drown the letters.
+    The ASCII names show it the language, which a few accented names do not. An ASCII file gives an empty sample.
+    """
+    with path.open(encoding="latin-1", newline="") as file:  # Latin-1 passes bytes through unchanged
+        text = file.read(HEAD_BYTES)
+        if "\0" in text:  # cutting UTF-16 or UTF-32 into phrases would split its characters
+            return text.encode("latin-1")
+        text += file.readline() + "".join(islice(filterfalse(str.isascii, file), SAMPLED_LINES))
+    phrases = dict.fromkeys(phrase.strip(" ") for phrase in _PHRASE.findall(text))
+    non_ascii = list(filterfalse(str.isascii, phrases))
+    plain = [phrase for phrase in phrases if phrase.isascii() and phrase[:1].isalpha()] if non_ascii else []
+    # More than a few lower-case labels would outweigh a lone Czech or Japanese name.
+    context = plain[:SAMPLED_LABELS] + [phrase for phrase in plain[SAMPLED_LABELS:] if phrase[0].isupper()]
+    # The first line is left empty, or text such as %PDF- could pass for the signature of a binary format.
+    return "".join(f"\n{phrase}" for phrase in non_ascii + context[:SAMPLED_NAMES]).encode("latin-1")
 
 
 def _decode(data: bytes, encoding: str) -> str:
@@ -105,7 +133,7 @@ def _decode(data: bytes, encoding: str) -> str:
 
 
 def _top(text: io.StringIO, separator: str) -> list[list[str]]:
-    """The rows among which the header lies. They end at a cell too long for `csv`, which no header has."""
+    """The first rows, among which the header lies. Reading stops at a cell too long for the `csv` module."""
     text.seek(0)
     rows, top = csv.reader(islice(text, 10 * HEADER_WITHIN), delimiter=separator, skipinitialspace=True), []
     with suppress(csv.Error):
