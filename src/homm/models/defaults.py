@@ -29,6 +29,9 @@ BUDGET_INPUTS, BUDGET_PIXELS = 9000 * 360, 28 * 28
 COSTS = {"resnet6": 1.1, "resnet12": 20}  # of a pixel, beside Conv-4's; ResNet-6 is allowed a third more time
 FOR_EPISODES = ("ways", "shots", "inputs_per_step", "jitter", "backbone_")
 """How the names begin of the settings that HoMM uses on labelled inputs alone."""
+FOR_RECORDED = {"steps": 1000, "kernel_features": 256, "products": 8, "product_spread": 0.03, "gates": 8}
+"""Mappings between measured tasks bend smoothly, which a kernel's features suit better than products do."""
+MOST_FREQUENCIES = 16
 FOR_REGRESSION = {"backbone_steps": 0, "backbone_share": 1.0, "normalise": False, "mixed_precision": False}
 
 
@@ -90,7 +93,7 @@ def for_tasks(
 ) -> FewShotSettings:
     if isinstance(defaults, HommSettings):
         _refuse([name for name in changes if name.startswith(FOR_EPISODES)], "on a domain or a TaskDataset")
-        return overridden(defaults.changed(_for_homm(defaults, source)), changes)
+        return overridden(defaults.changed(_for_homm(defaults, source, started)), changes)
     signature, fitted = source.signature, {"shots": source.examples}
     if _is_costly(signature):
         fitted = {"shots": min(source.examples, 16), "tasks_per_step": 4, "steps": min(defaults.steps, 1000)}
@@ -110,7 +113,7 @@ def for_tasks(
     return settings
 
 
-def _for_homm(defaults: HommSettings, source: TaskSource) -> dict[str, Any]:
+def _for_homm(defaults: HommSettings, source: TaskSource, started: bool) -> dict[str, Any]:
     """Recorded tasks share no inputs, and a backbone costs more than I does, so fewer tasks are embedded a step."""
     fitted: dict[str, Any] = {}
     if isinstance(source, TaskDataset):
@@ -118,6 +121,10 @@ def _for_homm(defaults: HommSettings, source: TaskSource) -> dict[str, Any]:
         fitted["mappings_per_step"] = int(np.clip(64 // rows, 2, defaults.mappings_per_step))
         if rows > 48 and defaults.refresh_every == 1:
             fitted["refresh_every"] = 5
+        if defaults.meta_network == "solved" and not started:
+            fitted |= FOR_RECORDED
+        if defaults.modern and not started:  # the detail that the rows can show falls quickly with their dimension
+            fitted["frequencies"] = MOST_FREQUENCIES // math.prod(source.signature.shape) ** 2
     if _is_costly(source.signature) and defaults.schedule != "epochs":
         fitted |= {"tasks_per_step": 8, "input_sets": 1, "queries": 16, "mappings_per_step": 2, "query_pairs": 2}
         fitted |= {"refresh_every": 50, "steps": min(defaults.steps, 1000)}

@@ -30,7 +30,7 @@ FIXED_SETTINGS = {
     "shared": "its tasks and its mappings are solved with one F",
     "schedule epochs meta_learning_rate meta_decay meta_floor": _IN_STEPS,
     "task_width meta_width hyper_width unit_targets": "the solved M and the linear F have no such part",
-    "activation input_activation": "its inputs have an encoder of their own",
+    "activation input_activation frequencies": "its inputs have an encoder of their own",
     "language language_width language_layers": "it has no language",
     "questions question_weight questions_every": "it has no questions about tasks",
     "width depth standardise normalise": "its inputs have an encoder of their own",

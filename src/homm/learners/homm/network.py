@@ -26,6 +26,7 @@ from homm.learners.homm.solved import Prior
 from homm.learners.homm.task_networks import DeepTaskNetwork, Embedding, LinearTaskNetwork
 from homm.nn.encoder import Encoder
 from homm.nn.layers import activation, glorot, mlp
+from homm.nn.positional import PositionalEncoding
 from homm.nn.scaling import Scaling
 
 
@@ -211,7 +212,10 @@ class Homm(FewShot[HommSettings]):
 
 def input_network(inputs: int, settings: HommSettings) -> nn.Module:
     """The paper's I, for rows of numbers."""
-    layers = mlp([inputs, *[settings.input_width] * 2, settings.latent], settings.activation)
+    waves = PositionalEncoding(inputs, settings.frequencies)
+    layers = mlp([waves.size, *[settings.input_width] * 2, settings.latent], settings.activation)
+    if settings.frequencies:
+        layers.insert(0, waves)
     if settings.input_activation:
         layers.append(activation(settings.activation))
     return layers if settings.modern else layers.apply(glorot)

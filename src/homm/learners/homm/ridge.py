@@ -17,6 +17,12 @@ def ridge(
     Sums are taken in the precision of `design`, and the system is solved in float64.
     """
     design = design.flatten(-3, -2)
+    if design.shape[-2] < design.shape[-1] and design.shape[:-2] == residuals.shape[:-2]:
+        # With few rows, and no other task to share a factorisation, the dual form SXᵀ(XSXᵀ + I)⁻¹y is cheaper.
+        whitened = design.double() @ root.double()
+        kernel = _plus_identity(whitened @ whitened.mT, 1.0)
+        dual = torch.linalg.solve_ex(kernel, residuals.flatten(-2).double().unsqueeze(-1)).result
+        return (dual.mT @ whitened @ root.double().T).squeeze(-2).to(residuals)
     covariance = posterior_covariance(design.mT @ design, root)
     moments = torch.einsum("...rk,...r->...k", design, residuals.flatten(-2).to(design)).double()
     return torch.einsum("...kl,...l->...k", covariance, moments).to(residuals)

@@ -34,6 +34,7 @@ class HommSettings(FewShotSettings):
     gates: int = 31
     kernel_features: Natural = 0
     product_spread: float = 2.0
+    frequencies: Natural = 0
     input_width: int = 64
     task_width: int = 128
     meta_width: int = 128
