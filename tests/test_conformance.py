@@ -1,6 +1,7 @@
 """What every few-shot learner must do."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ import homm
 from homm.data.digests import digest
 from homm.errors import InputError, RunError
 from homm.models.preparing import prepare
+from homm.training.devices import default_device
 from homm.training.loop import take_step
 
 CLOSE = {"atol": 2e-4, "rtol": 0}
@@ -92,6 +94,17 @@ def test_using_it_changes_nothing(learner):
     learner.adapt(*episode(4)[:2]).predict(queries)
     np.testing.assert_array_equal(task.predict_proba(queries), first)
     assert digest(learner.learner.state_dict()) == before and torch.equal(random, torch.get_rng_state())
+
+
+def test_inference_mode_and_threads_change_nothing(learner, tmp_path):
+    x, y, queries, _ = episode(3)
+    expected = learner.adapt(x, y).predict_proba(queries)
+    learner.save(tmp_path / "run")
+    with torch.inference_mode():
+        np.testing.assert_array_equal(homm.load(tmp_path / "run").adapt(x, y).predict_proba(queries), expected)
+    with ThreadPoolExecutor(3) as pool:
+        for answers in pool.map(lambda _: learner.adapt(x, y).predict_proba(queries), range(3)):
+            np.testing.assert_allclose(answers, expected, **CLOSE)
 
 
 def test_batched_equals_looped_in_any_chunks(learner, monkeypatch):
@@ -172,10 +185,10 @@ def test_rows_of_a_data_frame_with_a_backbone_of_ones_own(variant, rng, tmp_path
 def test_no_tensor_outlives_its_step(variant):
     name, own = VARIANTS[variant]
     training = prepare(training_glyphs(), name, 0, changes={"width": 8, "backbone_steps": 0, "steps": 9, **own})
-    network, counts = training.module.train(), []
+    network, counts = training.module.to(default_device()).train(), []
     stage = network.stages()[1]
     for step in range(6):
-        take_step(network, stage, training.batches(step, np.random.default_rng(step)), step)
+        take_step(network, stage, training.batches(step, np.random.default_rng(step)).to(default_device()), step)
         if step in (1, 5):
             counts.append(sum(type(one) is torch.Tensor for one in gc.get_objects()))
     assert counts[1] <= counts[0]

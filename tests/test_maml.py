@@ -1,4 +1,6 @@
 import copy
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -144,3 +146,17 @@ def test_the_grouped_convolutions_second_derivatives():
         torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in ((1, 4, 4, 3), (2, 1, 2, 3, 3))
     )
     assert torch.autograd.gradgradcheck(lambda x, weight: convolve(x, weight, 2), (x, weight))
+
+
+def test_threads_that_share_a_users_backbone_each_get_their_own_weights(rng):
+    x = rng.normal(size=(30, 3, 4))
+    data, kernels = homm.classes(x, np.arange(30) % 6), torch.backends.mha.get_fastpath_enabled()
+    model = homm.train(data, "maml", backbone=BACKBONES["attention"](), backbone_steps=1, steps=1, progress=False)
+
+    def answers(first):
+        return model.adapt(x[first : first + 3], list("abc")).predict_proba(x)
+
+    expected, before = list(map(answers, range(12))), list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_allclose(list(pool.map(answers, range(12))), expected, atol=1e-5)
+    assert warnings.filters == before and torch.backends.mha.get_fastpath_enabled() == kernels

@@ -27,7 +27,7 @@ def altered(model, **values):
 def features(model, seed=0, shots=1):
     x, _, queries, _ = episode(seed, shots=shots)
     x, queries = (model.embed(torch.from_numpy(own)[:, None])[None] for own in (x, queries))
-    return Rows(x, torch.eye(5).repeat_interleave(shots, 0)[None]), queries
+    return Rows(x, torch.eye(5).repeat_interleave(shots, 0)[None]).to(x.device), queries
 
 
 def test_prototypes_are_means_and_the_nearest_wins(trained):

@@ -83,6 +83,27 @@ def test_lists_tensors_and_data_frames(model, rng):
     np.testing.assert_allclose(model.adapt(x[::-1], y[::-1, None]).predict(CUBE[::-1]), expected[::-1], **CLOSE)
 
 
+def test_data_frames_are_read_by_their_columns_names(model, rng, tmp_path):
+    polars = pytest.importorskip("polars")
+    frame, shuffled = pd.DataFrame(CUBE, columns=list("abcd")), list("badc")
+    task = model.adapt(frame, 3 * frame.a)
+    task.save(tmp_path / "task")
+    many = model.adapt_many([(frame, frame.b), (frame[shuffled], 3 * frame.a)])
+    for same in (task, model.load_task(tmp_path / "task"), many[1], task.refine(frame[shuffled], 3 * frame.a)):
+        for asked in (frame[shuffled], frame.assign(other=1), polars.from_pandas(frame[shuffled]), CUBE):
+            np.testing.assert_allclose(same.predict(asked), 3 * frame.a, atol=0.1)
+    shift = model.mapping("add 1")
+    np.testing.assert_array_equal(shift(task).predict(frame[shuffled]), shift(task).predict(CUBE))
+    with pytest.raises(homm.HommError, match="lacks the column 'a'"):
+        task.predict(frame.rename(columns={"a": "z"}))
+    other = model.adapt(frame[shuffled], frame.a)
+    for mixed in (lambda: model.mapping([(task, other)]), lambda: model.mapping([(task, many[0])])(other)):
+        with pytest.raises(homm.HommError, match="columns in different orders"):
+            mixed()
+    named = pd.DataFrame(CUBE, columns=["x0", "x1", "x2", "x3"])[["x3", "x2", "x1", "x0"]]
+    np.testing.assert_array_equal(model.adapt(named, named.x0).embedding, model.adapt(CUBE, CUBE[:, 0]).embedding)
+
+
 def test_an_embedding_is_a_copy(model, rng):
     task = fresh(model, 1, rng)[1][0]
     before = task.predict(CUBE)

@@ -4,7 +4,7 @@ import torch
 from helpers import untrained
 
 import homm
-from homm.data.episodes import Rows
+from homm.data.episodes import MetaBatch, Rows
 from homm.learners.homm.objective import MAIN
 
 
@@ -93,6 +93,26 @@ def test_the_paper_preset_has_the_papers_sizes_and_schedule():
         [update.schedule(epoch * batches.steps_per_epoch) for epoch in (99, 100, 5000)] for update in stage.updates
     ]
     np.testing.assert_allclose(rates, [[3e-5, 3e-5 * 0.85, 3e-8], [1e-5, 1e-5 * 0.85, 1e-7]])
+
+
+def test_the_paper_preset_has_its_authors_losses_and_layers():
+    learner, batches = untrained(homm.Polynomials(8), "paper", latent=16, hyper_width=8, meta_width=8)
+    network, epoch = (
+        learner.network,
+        [batches(step, np.random.default_rng(step)) for step in range(batches.steps_per_epoch)],
+    )
+    device, one = network.log_confidence.device, Rows(torch.zeros(1, 4), torch.ones(1, 1))
+    for level in (network.basic, network.question):
+        assert level.embed_targets(one.to(device)).norm().item() == pytest.approx(1)
+    assert isinstance(network.encoder.backbone[-1], torch.nn.LeakyReLU) and learner.settings.question_weight == 1
+    learner.losses(epoch[0].to(device), MAIN)  # fills the cache of embeddings
+    episodes = next(batch.mappings for batch in epoch if batch.mappings).to(device)
+    pairs, cache = episodes.queries, learner.embedding_cache
+    assert torch.equal(pairs.sources, episodes.examples.sources) and pairs.mask.sum(-1).max() == 8
+    mapping = network.infer_mapping(cache[pairs.sources], cache[pairs.targets], pairs.mask)
+    summed = (network.apply_mapping(mapping, cache[pairs.sources]) - cache[pairs.targets]).square().sum(-1)
+    loss = learner.losses(MetaBatch(mappings=episodes), MAIN)["mapping"]
+    torch.testing.assert_close(loss, ((summed * pairs.mask).sum(-1) / pairs.mask.sum(-1)).mean())
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from glyphs import SMALL, training_glyphs
+from glyphs import SMALL, training_glyphs, write_glyphs
+from helpers import recorded_lines
+from PIL import Image
 
 import homm
 from homm.errors import RunError
@@ -26,6 +28,7 @@ TRAININGS = {
     "paper": lambda **run: homm.train(homm.Polynomials(6), preset="paper", **SMALL_PAPER, **run),
     "maml": lambda **run: homm.train(training_glyphs(), "maml", **SMALL, **WIDE, **run),
     "resnet": lambda **run: homm.train(training_glyphs(), "snail", backbone="resnet12", width=4, **WIDE, **run),
+    "recorded": lambda **run: homm.train(recorded_lines(4), steps=12, refresh_every=4, **run),
     "table": lambda **run: homm.fit_table(
         homm.sample_table(12), "shop", ["day", "season"], "hour", "visitors", steps=12, **run
     ),
@@ -198,3 +201,53 @@ def test_twenty_kills_lose_nothing_beyond_the_last_checkpoint(tmp_path):
         (process := context.Process(target=train_saving_every_step, args=[folder])).start()
         process.join()
     assert during_a_save and fingerprint(run) == fingerprint(tmp_path / "unbroken")
+
+
+def test_resuming_a_finished_run_returns_it_unless_its_data_or_settings_changed(tmp_path, ctrl_c):
+    shops, glyph_folder = homm.sample_table(8), write_glyphs(tmp_path / "glyphs", 3, 8)
+
+    def table(changed, **run):
+        # A shop that is held out from training counts too, so every one is changed in turn.
+        rows = shops.assign(visitors=shops.visitors + (shops.shop == f"Synthetic shop 0{changed}"))
+        return homm.fit_table(rows, "shop", ["day", "season"], "hour", "visitors", steps=2, **run)
+
+    def images(changed, **run):
+        Image.new("L", (16, 16), changed).save(glyph_folder / "class 0/99.png")  # which is scored, and not trained on
+        return homm.fit_images(glyph_folder, backbone_steps=2, width=4, **run)
+
+    def tasks(changed, **run):
+        return homm.train(recorded_lines(3, seed=changed), steps=2, **run)
+
+    taken = ctrl_c()
+    for train, changes in ((table, range(1, 9)), (images, [1]), (tasks, [1])):
+        run = {"out": tmp_path / train.__name__, "resume": True, "progress": False}
+        first, steps = train(0, **run).fingerprint, len(taken)
+        assert train(0, **run).fingerprint == first and len(taken) == steps
+        for changed in changes:
+            with pytest.raises(RunError, match="finished with other (data|images)"):
+                train(changed, **run)
+        with pytest.raises(RunError, match="finished with seed=0, not 1"):
+            train(0, seed=1, **run)
+        assert fingerprint(run["out"]) == first
+        train(1, overwrite=True, **run)
+        assert len(taken) > steps
+
+
+def test_a_command_does_not_keep_a_finished_run_whose_data_changed(command, tmp_path):
+    for split in ("train", "test"):
+        write_glyphs(tmp_path / split, 5, 7, name=split + " {}")
+    run = ("reproduce", "cifar-fs", "--data", tmp_path, "--episodes", 5, "--set", "backbone_steps=1", "--resume")
+    run += ("--set", "width=4", "--out", tmp_path / "run")
+    assert command(*run)[0] == 0 and command(*run) == (0, f"{tmp_path / 'run'} is already finished.\n")
+    Image.new("L", (16, 16)).save(tmp_path / "test/test 0/0.png")
+    code, printed = command(*run)
+    assert code == 1 and "finished with other data" in printed
+
+
+def test_a_users_own_os_error_is_not_taken_for_a_failed_write(tmp_path):
+    class FromFile(homm.Sinusoids):
+        def inputs(self, count, rng):
+            return np.load(tmp_path / "missing.npy")
+
+    with pytest.raises(FileNotFoundError, match=r"missing\.npy"):
+        homm.train(FromFile(), out=tmp_path / "run")

@@ -1,9 +1,11 @@
 """Runs that a release saved still open, and give the answers that they gave then."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -23,12 +25,15 @@ def answers(run):
     if kind == "table":
         return model.fill().prediction.to_numpy()[::7]
     if kind == "policy":
-        return model.learner(torch.tensor(wavy(1, 4, 11)).float()).detach().numpy()
+        return model.learner(torch.tensor(wavy(1, 4, 11), device=model.device).float()).numpy(force=True)
     if kind == "optimiser":
         (weights := torch.tensor(wavy(6))).grad = torch.tensor(wavy(6))
         model.optimiser([weights]).step()
         return weights.numpy()
-    if kind == "polynomials":
+    if kind == "recorded":
+        x = pd.DataFrame({"colour": ["red", "blue", "red"], "size": wavy(3)})
+        tasks = (model.task("0"), model.mapping("next")(model.task("1")), model.store["batch"][1])
+    elif kind == "polynomials":
         x = wavy(20, 4)
         tasks = (
             model.adapt(x, x[:, 0]),
@@ -50,11 +55,54 @@ def answers(run):
 
 
 @pytest.mark.parametrize(
-    "run", sorted(path.parent for path in SAVED.glob("*/*/settings.json")), ids=lambda run: run.name
+    "run", sorted(path.parent for path in SAVED.glob("*/*/settings.json")), ids=lambda run: "/".join(run.parts[-2:])
 )
 def test_a_saved_run_gives_its_old_answers(run):
     expected = json.loads((run.parent / "answers.json").read_text())[run.name]
     np.testing.assert_allclose(answers(run), expected, rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ["polynomials-default", "polynomials-paper", "images-homm", "images-maml", "table"])
+def test_an_old_run_that_is_saved_again_still_opens_its_old_tasks(name, tmp_path):
+    old = SAVED / "format-1" / name
+    homm.load(old).save(tmp_path / name)
+    if old.with_suffix(".safetensors").exists():
+        shutil.copy(old.with_suffix(".safetensors"), tmp_path)
+    assert json.loads((tmp_path / name / "settings.json").read_text())["format_version"] == 2
+    np.testing.assert_array_equal(answers(tmp_path / name), answers(old))
+
+
+def test_an_old_store_takes_new_tasks_and_damage_to_an_old_run_is_noticed(tmp_path):
+    run = shutil.copytree(SAVED / "format-1/polynomials-default", tmp_path / "polynomials")
+    model, before = homm.load(run), answers(run)
+    model.store["new"] = model.mapping("add 1")
+    model.save(run)
+    assert set(homm.load(run).store) == {"line", "shift", "new"}
+    np.testing.assert_array_equal(answers(run), before)
+    (weights := run / "weights.safetensors").write_bytes(weights.read_bytes()[:-4] + b"\0\0\0\x3f")
+    with pytest.raises(homm.HommError, match="damaged"):
+        homm.load(run)
+
+
+UNFINISHED = {
+    "polynomials": (homm.Polynomials(4), "homm", {"latent": 6, "products": 2, "tests": 2, "input_width": 6}),
+    "homm": (
+        homm.classes(wavy(60, 3), np.arange(60) % 12),
+        "homm",
+        {"backbone_steps": 2, "width": 4, "latent": 4, "mixed_precision": False},
+    ),
+    "snail": ("sinusoids", "snail", {"width": 4, "filters": 2, "keys": 2}),
+}
+
+
+@pytest.mark.parametrize("name", UNFINISHED)
+def test_an_old_unfinished_run_resumes_to_the_losses_that_it_would_have_had(name, tmp_path):
+    (data, learner, settings), saved, steps = UNFINISHED[name], SAVED / "format-1-unfinished", []
+    run = shutil.copytree(saved / name, tmp_path / name)
+    model = homm.train(data, learner, steps=6, out=run, resume=True, callback=steps.append, **settings)
+    last = {loss: points[-1][1] for loss, points in model.record.curves.items()}
+    assert last == pytest.approx(json.loads((saved / "last-losses.json").read_text())[name], rel=2e-3)
+    assert steps[0].step == 5
 
 
 def test_every_learner_has_a_saved_run():

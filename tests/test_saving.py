@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from helpers import CUBE, examples, fresh
 
 import homm
 from homm.errors import RunError
+from homm.runs.folder import new_file
 
 
 @pytest.fixture
@@ -62,6 +64,34 @@ def test_two_users_of_one_store_lose_nothing(run):
         model.store[name] = model.mapping(name)
         model.save(run)
     assert set(homm.load(run).store) == {"add 1", "add 2", "add 3"}
+
+
+def save_ten_names(run, tag, barrier):
+    for number in range(10):
+        model = homm.load(run, device="cpu")
+        model.store[f"{tag}{number}"] = model.mapping("add 1")
+        barrier.wait(60)
+        model.save(run)
+
+
+def test_two_processes_that_save_at_once_lose_nothing(run):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["homm.models.api", "torch._dynamo", "pytest", "hypothesis"])
+    barrier = context.Barrier(2)
+    workers = [context.Process(target=save_ten_names, args=(run, tag, barrier)) for tag in "ab"]
+    for step in ("start", "join"):
+        for worker in workers:
+            getattr(worker, step)()
+    assert len(homm.load(run).store) == 20
+    homm.train("polynomials", steps=0, out=run, overwrite=True)  # the store's lock is no foreign file
+
+
+def test_of_two_writers_of_one_new_file_the_second_is_refused(tmp_path):
+    with pytest.raises(RunError, match="already exists"), new_file(tmp_path / "task") as late:
+        late.write_text("late")
+        with new_file(tmp_path / "task") as early:
+            early.write_text("early")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["early"]
 
 
 def test_a_run_is_never_overwritten_unasked(run, pooled_model):

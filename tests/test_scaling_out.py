@@ -11,17 +11,23 @@ import numpy as np
 import pytest
 import torch
 from glyphs import SMALL, VARIANTS, training_glyphs
+from joblib import parallel_config
 
 import homm
+from homm.learners.names import LEARNERS
+from homm.training import devices
+from homm.training.context import run_context, within
+from homm.training.seeds import each_seed
 
 BANDITS = ("reproduce", "bandits", "--pulls", "5", "--episodes", "10", "--set", "steps=5")
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, gpus=False):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}".split()
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    loopback |= {} if gpus else {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(
         [sys.executable, *launcher, *map(str, arguments)],
         env=os.environ | loopback,
@@ -44,7 +50,7 @@ def test_two_processes_give_the_gradient_of_one():
 
 
 def test_a_command_under_torchrun_has_one_writer(command, tmp_path):
-    printed = torchrun("-m", "homm", *BANDITS, "--out", tmp_path / "two")
+    printed = torchrun("-m", "homm", *BANDITS, "--out", tmp_path / "two", gpus=True)
     assert printed.count("Report:") == 1 and [path.name for path in tmp_path.iterdir()] == ["two"]
     command(*BANDITS, "--out", tmp_path / "one")
     torch.testing.assert_close(weights(tmp_path / "one"), weights(tmp_path / "two"), atol=1e-3, rtol=0)
@@ -75,6 +81,45 @@ def test_a_device_that_is_not_there_is_refused(command, tmp_path):
     assert "no device cuda:99" in command(*BANDITS, "--device", "cuda:99", "--out", tmp_path / "run")[1]
     assert "must be cpu, cuda or cuda:N" in command(*BANDITS, "--device", "gpu", "--out", tmp_path / "run")[1]
     assert command(*BANDITS, "--device", "cpu", "--out", tmp_path / "run")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("faulty", "context", "rank", "expected"),
+    [
+        ((), {}, None, "cuda:0"),
+        ((), {"worker": 3}, None, "cuda:1"),
+        ((), {"worker": 3, "device": "cuda:0"}, None, "cuda:0"),
+        ((), {}, 2, "cuda:0"),
+        ((0,), {}, None, "cuda:1"),
+        ((0, 1), {}, None, "cpu"),
+        ((0, 1), {"device": "cuda"}, None, "cannot run on cuda:0: no kernel image"),
+    ],
+)
+def test_seeds_and_processes_are_dealt_over_the_gpus_that_work(faulty, context, rank, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(devices, "_fault", lambda index: "no kernel image." if index in faulty else None)
+    if rank is not None:
+        monkeypatch.setenv("LOCAL_RANK", str(rank))
+    with within(**context):
+        try:
+            assert str(devices.default_device()) == expected
+        except homm.HommError as error:
+            assert expected in str(error) and " " in expected
+
+
+def test_each_of_the_seeds_that_run_at_once_has_its_own_turn():
+    with parallel_config("threading"):
+        assert each_seed(lambda seed: (seed, run_context().worker), [5, 6, 7], jobs=2) == [(5, 0), (6, 1), (7, 2)]
+
+
+def test_every_learner_on_a_simulated_second_device(data):
+    script, trials = Path(__file__).with_name("second_device_runs.py"), data.parent / "trials"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(trials), *sys.path]), "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr
+    distances = json.loads(done.stdout)
+    assert {*LEARNERS, "rl2", "optimiser", "paper", "compact", "table"} < set(distances)
+    assert {name: distance for name, distance in distances.items() if not distance < 0.02} == {}
 
 
 def test_mixed_precision_leaves_the_solves_alone(monkeypatch):

@@ -76,3 +76,18 @@ def test_a_runs_saved_settings_rerun_it_from_anywhere(arguments, command, tmp_pa
     monkeypatch.chdir("glyphs")
     assert command("rerun", "../first", "--out", "../second")[0] == 0
     assert saved("../first") == saved("../second")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("reproduce bandits --pulls 3 --pulls 4", "--pulls takes one value, and was given 2 times"),
+        ("reproduce bandits --set steps=1 --set steps=2", "--set steps takes one value"),
+        ("table fill run --out a.csv --out=b.csv", "--out takes one value"),
+        ("images predict run new --examples a --examples b --out c.csv", "--examples takes one value"),
+        ("rerun run --out a --out b", "--out takes one value"),
+    ],
+)
+def test_an_option_that_takes_one_value_is_not_given_two(arguments, message, command):
+    code, printed = command(*arguments.split())
+    assert code == 1 and message in printed
