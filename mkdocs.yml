@@ -17,7 +17,9 @@ nav:
   - images.md
   - few-shot.md
   - learners.md
+  - recorded-tasks.md
   - new-domain.md
+  - modules.md
   - runs.md
   - model.md
   - results.md

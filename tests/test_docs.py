@@ -17,7 +17,7 @@ from homm.learners.names import LEARNERS
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
-AT_FULL_LENGTH = ("docs/new-domain.md", "docs/tables.md")
+AT_FULL_LENGTH = ("docs/new-domain.md", "docs/tables.md", "docs/recorded-tasks.md")
 RUN_BY_CI = ("make ", "pip install")
 
 
@@ -87,7 +87,12 @@ def follow(command, tmp_path, monkeypatch, request):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page not in (*AT_FULL_LENGTH, "docs/contributing.md") and blocks(page)]
+    "page",
+    [
+        page
+        for page in PAGES
+        if page not in (*AT_FULL_LENGTH, "docs/contributing.md", "docs/modules.md") and blocks(page)
+    ],
 )
 def test_a_pages_snippets_run(page, follow):
     follow(page)
@@ -106,8 +111,27 @@ def test_the_table_walk_through(follow):
     assert len(answers) and (answers.prediction - answers.visitors).abs().mean() < 4
 
 
-def test_the_contributors_learner(backbone_run, follow, monkeypatch):
-    nearest = follow("docs/contributing.md")["Nearest"]
+def test_the_recorded_shops(follow):
+    names = follow("docs/recorded-tasks.md")
+    errors = [
+        np.abs(guess - names["weekend"].visitors).mean() for guess in (names["guess"], names["weekday"].visitors.values)
+    ]
+    assert errors[0] < 0.5 * errors[1]
+
+
+def test_the_hand_written_loop_trains_maml_and_homm(follow):
+    follow("docs/modules.md")
+    assert len(blocks("docs/modules.md")[0][1].splitlines()) <= 25
+    x, y, queries, truth, *_ = homm.EpisodeSampler(homm.Sinusoids(seed=1), 10, 20, tasks=100, seed=1)[0]
+    for name, most in (("maml", 1.0), ("homm", 0.05)):  # predicting zero has an error of 4.2
+        predictions = homm.load(f"runs/{name}").adapt_many(zip(x, y, strict=True)).predict(queries)
+        assert np.mean((predictions - truth[..., 0].numpy()) ** 2) < most
+
+
+@pytest.mark.parametrize("settings_class", ["FewShotSettings", "Recipe"])
+def test_the_contributors_learner(settings_class, backbone_run, monkeypatch):
+    exec(blocks("docs/contributing.md")[0][1].replace("FewShotSettings", settings_class), names := {})
+    nearest = names["Nearest"]
     monkeypatch.setitem(sys.modules, "homm.learners.nearest", SimpleNamespace(Nearest=nearest))
     monkeypatch.setitem(LEARNERS, "nearest", "nearest.Nearest")
     assert accuracy(homm.train(training_glyphs(), "nearest", start=backbone_run)) > 0.9

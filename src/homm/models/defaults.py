@@ -29,7 +29,14 @@ BUDGET_INPUTS, BUDGET_PIXELS = 9000 * 360, 28 * 28
 COSTS = {"resnet6": 1.1, "resnet12": 20}  # of a pixel, beside Conv-4's; ResNet-6 is allowed a third more time
 FOR_EPISODES = ("ways", "shots", "inputs_per_step", "jitter", "backbone_")
 """How the names begin of the settings that HoMM uses on labelled inputs alone."""
-FOR_RECORDED = {"steps": 1000, "kernel_features": 256, "products": 8, "product_spread": 0.03, "gates": 8}
+FOR_RECORDED = {
+    "steps": 1600,
+    "few_shot_share": 0.2,
+    "kernel_features": 256,
+    "products": 8,
+    "product_spread": 0.03,
+    "gates": 8,
+}
 """Mappings between measured tasks bend smoothly, which a kernel's features suit better than products do."""
 MOST_FREQUENCIES = 16
 FOR_REGRESSION = {"backbone_steps": 0, "backbone_share": 1.0, "normalise": False, "mixed_precision": False}
