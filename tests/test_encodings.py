@@ -2,7 +2,6 @@
 
 import pytest
 
-from homm.errors import InputError
 from homm.files.reading import read_table
 
 WESTERN = [
@@ -56,9 +55,3 @@ def test_the_only_accent_may_come_late(encoding, name, tmp_path):
 def test_a_header_is_not_taken_for_a_binary_signature(tmp_path):
     (tmp_path / "t.csv").write_text("%PDF-µ,y\n5,1\n", encoding="utf-8")
     assert read_table(tmp_path / "t.csv", ["%PDF-µ"]).text("%PDF-µ")[0] == "5"
-
-
-def test_a_near_tie_is_refused_with_both_readings(tmp_path):
-    with pytest.raises(InputError, match=r"'£5 off' \(cp1252\) or 'Ł5 off' \(cp1250\).*--encoding"):
-        read_back(tmp_path / "t.csv", ["£5 off", "Full price", "Free delivery"], "cp1252")
-    assert read_table(tmp_path / "t.csv", ["shop"], encoding="cp1252").text("shop")[0] == "£5 off"

@@ -150,7 +150,7 @@ def test_training_a_models_module_further_is_noticed(tmp_path):
     assert task.predict(x).shape == (len(x),) and model.fingerprint == fingerprint and module.training
     module.basic.decoder.weight.data *= 2
     for stale in (lambda: task.predict(x), lambda: model.save(tmp_path / "other")):
-        with pytest.raises(InputError, match="before (its|the) weights were changed"):
+        with pytest.raises(InputError, match=r"before (its|the) weights were changed"):
             stale()
     model.store.clear()
     with pytest.raises(homm.HommError, match="already exists"):

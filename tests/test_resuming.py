@@ -224,7 +224,7 @@ def test_resuming_a_finished_run_returns_it_unless_its_data_or_settings_changed(
         first, steps = train(0, **run).fingerprint, len(taken)
         assert train(0, **run).fingerprint == first and len(taken) == steps
         for changed in changes:
-            with pytest.raises(RunError, match="finished with other (data|images)"):
+            with pytest.raises(RunError, match=r"finished with other (data|images)"):
                 train(changed, **run)
         with pytest.raises(RunError, match="finished with seed=0, not 1"):
             train(0, seed=1, **run)

@@ -213,7 +213,7 @@ def _check_task(x: Any, y: np.ndarray, first_x: Any, first_y: np.ndarray) -> Non
     if len(x) != len(y) or not len(x):
         raise InputError(f"x has {len(x)} rows, and y has {len(y)}. They need the same number, and at least one.")
     for name, part, first in (("x", x, first_x), ("y", y, first_y)):
-        forms = [f"{type(one).__name__} {getattr(one, 'shape', ())[1:]}" for one in (part, first)]
+        forms = [f"{type(rows).__name__} {getattr(rows, 'shape', ())[1:]}" for rows in (part, first)]
         if forms[0] != forms[1]:
             raise InputError(f"the rows of {name} are {forms[0]}, and those of the first task are {forms[1]}.")
         if isinstance(part, np.ndarray) and part.dtype.kind == "f":

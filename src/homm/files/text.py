@@ -19,7 +19,6 @@ from homm.files.cells import HEADER_WITHIN, MOST_COLUMNS, MOST_ROWS, Cells, as_t
 
 SEPARATORS = ",;\t|"
 HEAD_BYTES, SAMPLED_LINES, SAMPLED_NAMES, SAMPLED_LABELS = 2**16, 10_000, 50, 4
-NEAR_TIE = 0.95  # the fraction of the best encoding's confidence at which another is a rival
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 # The text between separators and digits. In East Asian code pages, | or a digit may be a byte of a longer character.
 _PHRASE = re.compile(r'(?:[\x80-\xff][|0-9]|[^,;\t|"\r\n0-9])+')
@@ -73,14 +72,10 @@ def read_text(path: Path, columns: Sequence[str], encoding: str | None, code_pag
 
 
 def _detect(path: Path, code_page: str | None) -> str:
-    """The encoding that chardet finds likeliest. A near tie with one that reads the text otherwise is refused.
-
-    `code_page`, if given, is the only candidate besides Unicode.
-    """
+    """The encoding that chardet finds likeliest. `code_page`, if given, is the only candidate besides Unicode."""
     sample = _sample(path)
-    best, *others = chardet.detect_all(
+    best = chardet.detect(
         sample,
-        ignore_threshold=True,
         max_bytes=len(sample) + 1,
         encoding_era=chardet.EncodingEra.ALL if code_page else chardet.EncodingEra.MODERN_WEB,
         include_encodings=[*UNICODE, code_page] if code_page else None,
@@ -92,11 +87,6 @@ def _detect(path: Path, code_page: str | None) -> str:
     )
     if (encoding := best["encoding"]) is None:
         raise InputError(f"is not text in an encoding that homm can recognise. {_NAME_IT}")
-    for rival in (other["encoding"] for other in others if other["confidence"] >= NEAR_TIE * best["confidence"]):
-        readings = (sample.decode(str(name), "replace").split("\n") for name in (encoding, rival))
-        for first, second in zip(*readings, strict=False):
-            if first != second:
-                raise InputError(f"may have {first[:60]!r} ({encoding}) or {second[:60]!r} ({rival}). {_NAME_IT}")
     return encoding
 
 

@@ -17,7 +17,7 @@ from homm.models.trained import Trained
 
 def embed_used(model: Trained, x: Tensor, *episodes: Episodes) -> Float[Tensor, "input ..."]:
     """The features of the inputs that these episodes use, and zeros for the others."""
-    used = torch.cat([rows.x.flatten() for own in episodes for rows in (own.examples, own.queries)]).unique()
+    used = torch.cat([rows.x.flatten() for batch in episodes for rows in (batch.examples, batch.queries)]).unique()
     features = model.embed(x[used])
     return features.new_zeros(len(x), *features.shape[1:]).index_copy_(0, used.to(features.device), features)
 
@@ -26,14 +26,14 @@ def embed_used(model: Trained, x: Tensor, *episodes: Episodes) -> Float[Tensor, 
 def guesses(
     learner: FewShot[Any], features: Float[Tensor, "input ..."], episodes: Episodes
 ) -> Int[Tensor, "task query"]:
-    """The class that the learner picks for each probe."""
+    """The class that the learner picks for each query."""
 
     def parts() -> Iterator[Tensor]:
         _, examples, ways = episodes.examples.y.shape
         step = max(1, learner.rows_at_once(examples) // max(examples, episodes.queries.y.shape[1]))
         for start in range(0, len(episodes), step):
-            own = looked_up(episodes[start : start + step].to(features.device), features)
-            yield learner.answer(learner.adapt(own.examples), own.queries.x)[..., :ways].argmax(-1).cpu()
+            part = looked_up(episodes[start : start + step].to(features.device), features)
+            yield learner.answer(learner.adapt(part.examples), part.queries.x)[..., :ways].argmax(-1).cpu()
 
     return torch.cat(list(parts()))
 

@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from homm.data.labelled import Labelled
+from homm.data.signature import Signature
 from homm.errors import InputError
 from homm.learners.base import Learner
 from homm.models.model import Model
@@ -28,12 +29,10 @@ def inherit(spec: Spec, defaults: Any, start: Model, backbone: str | None) -> tu
         )
     if now is None or before is None:
         return spec, earlier.settings
-    forms = [(one.shape, one.kind == "images", one.columns, one.categories, one.levels) for one in (before, now)]
-    if forms[0] != forms[1]:
-        described = [f"shape {shape}" + f" ({', '.join(columns)})" * bool(columns) for shape, _, columns, *_ in forms]
+    if _inputs(before) != _inputs(now):
         raise InputError(
-            f"The run to start from was trained on inputs of {described[0]}, and these are of {described[1]}. "
-            "Their kind, shape, columns and categories must be the same."
+            f"The run to start from was trained on inputs of shape {_inputs(before)}, and these are {_inputs(now)}. "
+            "They must be the same."
         )
     if backbone not in (None, earlier.backbone) and not (is_pretrained(backbone) and is_pretrained(earlier.backbone)):
         raise InputError(f"The run to start from has another backbone: {earlier.backbone}.")
@@ -72,8 +71,15 @@ def take_weights(module: Learner[Any], start: Model) -> None:
 def _goes_on(spec: Spec, earlier: Spec) -> bool:
     """Whether it is the same learner, on the same kind of episodes."""
 
-    def kind(one: Spec) -> tuple[Any, ...]:
-        targets = one.signature and (one.signature.classes, one.signature.actions)
-        return one.learner, one.source == Labelled.name, targets
+    def kind(run: Spec) -> tuple[Any, ...]:
+        targets = run.signature and (run.signature.classes, run.signature.actions)
+        return run.learner, run.source == Labelled.name, targets
 
     return kind(spec) == kind(earlier)
+
+
+def _inputs(signature: Signature) -> str:
+    """All that the weights assume of an input, in words."""
+    parts = {"columns": signature.columns, "categories": signature.levels or signature.categories}
+    named = "".join(f", with the {name} {values}" for name, values in parts.items() if values)
+    return f"{signature.shape}{', as images' * (signature.kind == 'images')}{named}"
