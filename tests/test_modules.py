@@ -214,3 +214,43 @@ def test_refusals(call, message):
     module, x, y, _ = built("snail", {"classes": 3})
     with pytest.raises(InputError, match=message):
         call(module, x, y)
+
+
+@pytest.mark.parametrize("answer", [True, np.True_, torch.tensor(True)])
+def test_any_kind_of_true_ends_training(answer):
+    seen = []
+    homm.train(recorded_lines(), steps=5, callback=lambda step: seen.append(step) or answer, progress=False)
+    assert len(seen) == 1
+
+
+def test_phrases_are_refused_until_they_have_been_fitted():
+    with pytest.raises(InputError, match="when training ends"):
+        homm.train(homm.Polynomials(4), steps=2, callback=lambda step: homm.Model(step.module).mapping("add 1"))
+
+
+def test_casting_a_module_keeps_its_statistics_exact():
+    x = 1.7e9 + np.arange(20.0)
+    data = homm.TaskDataset({n: (x, n * np.arange(20.0) + 0.5) for n in range(4)}, {"up 1": [(0, 1), (1, 2)]})
+    model = homm.train(data, steps=2, progress=False)
+    before = model.mapping("up 2")(model.task(2)).predict(x)
+    model.module.float()
+    np.testing.assert_array_equal(model.mapping("up 2")(model.task(2)).predict(x), before)
+
+
+def test_maml_adapts_the_same_weights_after_loading_or_freezing(tmp_path):
+    def backbone():
+        return nn.Sequential(nn.Linear(1, 8), nn.Tanh(), nn.Linear(8, 8))
+
+    (partly_frozen := backbone())[0].requires_grad_(False)
+    model = homm.train("sinusoids", "maml", backbone=partly_frozen, steps=2, out=tmp_path / "run", progress=False)
+    x = np.linspace(-3, 3, 10)
+    expected = model.adapt(x, np.sin(x)).predict(x)
+    model.module.requires_grad_(False)
+    for same in (model, homm.load(tmp_path / "run", backbone=backbone())):
+        np.testing.assert_array_equal(same.adapt(x, np.sin(x)).predict(x), expected)
+
+
+def test_training_goes_on_from_a_built_module():
+    module = homm.build("maml", inputs=(1,), outputs=1)
+    model = homm.train("sinusoids", "maml", start=module, steps=0)
+    torch.testing.assert_close(model.module.head.weight.cpu(), module.head.weight)

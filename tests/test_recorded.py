@@ -1,5 +1,7 @@
 """Tasks from recorded data: the ways in, the episodes, and what every learner makes of them."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -268,13 +270,38 @@ def test_a_plain_convolution_encodes_pictures_that_are_labelled_by_what_was_draw
     assert np.mean((transposed.predict(x) - places[:, 1]) ** 2) < 0.1 * places.var()
 
 
+class Looked(homm.Domain):
+    """A task is a value for each of five ids."""
+
+    signature = homm.Signature(inputs=1, outputs=1)
+
+    def curriculum(self):
+        return homm.Curriculum.from_sources(np.random.default_rng(0).normal(size=(20, 5)), {"flip": np.negative})
+
+    def inputs(self, count, rng):
+        return rng.integers(5, size=(count, 1))
+
+    def outputs(self, tasks, x, rng):
+        return tasks[:, x[:, 0].astype(int)]
+
+    def encoder(self, latent):
+        return nn.Embedding(5, latent)
+
+
+def test_a_domains_encoder_may_be_a_table():
+    model, ids, values = homm.train(Looked(), steps=30, **QUICK), np.arange(5), np.linspace(-1, 1, 5)
+    np.testing.assert_allclose(model.adapt(ids, values).predict(ids), values, atol=0.2)
+
+
 def test_images_as_a_tasks_inputs():
     x, y = glyphs(24, 4, seed=0)
     data = homm.TaskDataset({n: (x[y // 2 == n], y[y // 2 == n].astype(str)) for n in range(10)})
-    model = homm.train(data, width=8, steps=5, **QUICK)
-    new, labels = x[-8:], y[-8:]
+    model = homm.train(data, width=8, steps=60, **QUICK)
     assert data.signature.shape == (1, 16, 16)
-    assert (model.adapt(new[::2], labels[::2]).predict(list(map(Image.fromarray, new))) == labels).all()
+    new, labels = (part.reshape(30, 8, *part.shape[1:]) for part in glyphs(60, 4, seed=1))
+    tasks = model.adapt_many(zip(new[:, ::2], labels[:, ::2], strict=True))
+    guesses = tasks.predict([list(map(Image.fromarray, own)) for own in new[:, 1::2]])
+    assert np.mean(np.array(guesses) == labels[:, 1::2]) > 0.85  # untrained, it gets under 0.6
 
 
 def test_tasks_too_large_to_keep_are_refused_before_training(monkeypatch):
@@ -282,3 +309,130 @@ def test_tasks_too_large_to_keep_are_refused_before_training(monkeypatch):
     with pytest.raises(InputError, match="keep_tasks=False"):
         homm.train(recorded_lines(), "maml", steps=10**9)
     assert not homm.train(recorded_lines(), "maml", steps=1, keep_tasks=False, **QUICK).store
+
+
+DAYS = pd.Series(pd.date_range("2024-03-01", periods=12))
+DATE_FORMS = {
+    "nanoseconds": lambda days: days.dt.as_unit("ns"),
+    "seconds": lambda days: days.dt.as_unit("s"),
+    "another zone": lambda days: days.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+    "objects": lambda days: days.dt.date,
+}
+
+
+@pytest.mark.parametrize("form", DATE_FORMS.values(), ids=DATE_FORMS)
+def test_dates_are_seconds_in_whatever_unit_they_come(form):
+    frame = pd.DataFrame({"task": ["a", "b"] * 6, "day": form(DAYS), "colour": "red", "y": np.arange(12) + 0.5})
+    first = datetime.datetime(2024, 3, 1, tzinfo=datetime.UTC).timestamp()
+    for columns in ("day", ["day", "colour"]):
+        data = homm.TaskDataset.from_frame(frame, "task", columns, "y")
+        np.testing.assert_array_equal(data["a"][0][:, 0], first + 2 * 86400 * np.arange(6))
+    task = homm.train(homm.TaskDataset.from_frame(frame, "task", "day", "y"), steps=2, **QUICK).task("a")
+    np.testing.assert_array_equal(task.predict(form(DAYS)), task.predict(DAYS.to_numpy().astype("datetime64[D]")))
+    with pytest.raises(InputError, match="NaN in row 3"):
+        task.predict(form(DAYS.mask(DAYS.index == 3)))
+
+
+def test_a_change_between_dates_that_are_given_as_text():
+    frame = pd.merge(
+        pd.DataFrame({"shop": [1, 1, 2, 2], "x": [0.5, 1.5] * 2, "y": 0.5}), DAYS[:2].rename("day"), "cross"
+    )
+    change = {"next": {"day": ("2024-03-01", "2024-03-02")}}
+    assert len(homm.TaskDataset.from_frame(frame, ["shop", "day"], "x", "y", change).pairs["next"]) == 2
+
+
+def test_whole_numbers_in_tasks_too_short_to_repeat_them_are_asked_about(rng):
+    with pytest.raises(InputError, match="classes=True or classes=False"):
+        homm.TaskDataset({task: (rng.normal(size=8), np.arange(8) % 5) for task in range(20)})
+
+
+@pytest.mark.parametrize(("mappings", "message"), [([("0", "1")], "as a dict"), ({"m": [0, 1]}, "2 .source, target")])
+def test_mappings_in_another_form_are_refused(mappings, message):
+    with pytest.raises(InputError, match=message):
+        homm.TaskDataset({task: ([0.5, 1.5], [0.5, 1.5]) for task in range(2)}, mappings)
+
+
+def test_names_that_are_numbers_and_tensors_of_any_type():
+    x = torch.arange(6, dtype=torch.bfloat16)
+    model = homm.train(homm.TaskDataset({n: (x, n * x) for n in range(3)}, {7: [(0, 1), (1, 2)]}), steps=1, **QUICK)
+    assert model.task(torch.tensor(1)) is model.task("1") and model.mapping(7) is model.mapping("7")
+
+
+def test_a_lone_column_is_read_from_a_series_or_a_frame():
+    frame = pd.DataFrame({"task": np.arange(12) // 6, "colour": ["red", "blue"] * 6, "kind": ["x", "y"] * 6})
+    model = homm.train(homm.TaskDataset.from_frame(frame, "task", "colour", "kind"), steps=1, **QUICK)
+    expected = model.adapt(frame[["colour"]], frame.kind).predict_proba(frame)
+    np.testing.assert_array_equal(model.adapt(frame.colour, frame[["kind"]]).predict_proba(frame.colour), expected)
+
+
+@pytest.mark.parametrize("form", ["torch", "pandas", "polars", "arrow", "transform"])
+def test_a_hugging_face_data_set_in_any_format(form):
+    datasets = pytest.importorskip("datasets")
+    rows = datasets.Dataset.from_dict({"x": [1.5, 2.5, 3.5, 4.5], "y": [0.5, 1.0, 1.5, 2.0], "task": list("abab")})
+    shown = (
+        rows.with_format(form) if form != "transform" else rows.with_transform(lambda batch: batch | {"z": batch["x"]})
+    )
+    x, y = homm.TaskDataset.from_dataset(shown, "task", "z" if form == "transform" else "x", "y")["b"]
+    assert x[:, 0].tolist() == [2.5, 4.5] and y.tolist() == [1.0, 2.0]
+
+
+def test_a_task_that_overflows_costs_only_its_name(rng):
+    tasks = {task: (x := rng.normal(size=5), rng.normal() * x) for task in range(2000)}
+    tasks["huge"] = (300 * x, x)
+    with pytest.warns(UserWarning, match="1 of the tasks, such as 'huge'"):
+        model = homm.train(homm.TaskDataset(tasks), "maml", steps=1, tasks_per_step=1, inner_rate=0.05, **QUICK)
+    assert len(model.store) == 2000
+
+
+def test_a_run_goes_on_with_targets_on_another_scale():
+    data = recorded_lines()
+    first = homm.train(data, "maml", steps=30, **QUICK)
+    larger = homm.TaskDataset({name: (data[name][0], 1000 + 100 * data[name][1]) for name in data})
+    fewer = homm.TaskDataset({name: data[name] for name in data.names[:20]})
+    x, y = data["0 up"]
+    expected = first.adapt(x, y).predict(x)
+    np.testing.assert_allclose(homm.train(fewer, "maml", start=first, steps=0).task("0 up").predict(x), expected, 1e-4)
+    went_on = homm.train(larger, "maml", start=first, steps=0).task("0 up").predict(x)
+    np.testing.assert_allclose(went_on, 1000 + 100 * expected, 1e-4)
+
+
+def test_a_run_does_not_go_on_with_its_targets_in_another_order(rng):
+    frame = long_frame(rng).assign(left=0.5)
+    first, second = (
+        homm.TaskDataset.from_frame(frame, "shop", "hour", y) for y in (["sold", "left"], ["left", "sold"])
+    )
+    with pytest.raises(InputError, match="another order: sold, left"):
+        homm.train(second, start=homm.train(first, steps=1, **QUICK))
+
+
+class Packed(nn.Module):
+    """Reads tokens up to the padding, and so refuses an input that is all padding."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.reader = nn.Embedding(9, 4, padding_idx=0), nn.GRU(4, 4)
+
+    def forward(self, ids):
+        lengths = (ids > 0).sum(1).cpu()
+        return self.reader(nn.utils.rnn.pack_padded_sequence(self.table(ids), lengths, True, False))[1][0]
+
+
+class Positioned(nn.Module):
+    """Takes quantities, and has a table only for their positions."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.positions = nn.Linear(3, 4), nn.Embedding(1, 4)
+
+    def forward(self, x):
+        return self.layer(x) + self.positions.weight
+
+
+@pytest.mark.parametrize(("backbone", "kind"), [(Packed, "ids"), (Positioned, "numbers")])
+def test_whole_numbers_are_ids_only_for_a_backbone_that_takes_such(backbone, kind, rng):
+    data = homm.TaskDataset({task: (rng.integers(1, 9, (8, 3)), rng.normal(size=8)) for task in range(4)})
+    model = homm.train(data, backbone=backbone(), steps=1, **QUICK)
+    assert model.spec.signature.kind == kind
+    if kind == "ids" and model.device.type == "cpu":
+        with pytest.raises(InputError, match="up to 50"):
+            model.task("0").predict([[1, 50, 0]])

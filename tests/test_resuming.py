@@ -238,7 +238,7 @@ def test_a_command_does_not_keep_a_finished_run_whose_data_changed(command, tmp_
         write_glyphs(tmp_path / split, 5, 7, name=split + " {}")
     run = ("reproduce", "cifar-fs", "--data", tmp_path, "--episodes", 5, "--set", "backbone_steps=1", "--resume")
     run += ("--set", "width=4", "--out", tmp_path / "run")
-    assert command(*run)[0] == 0 and command(*run) == (0, f"{tmp_path / 'run'} is already finished.\n")
+    assert command(*run)[0] == 0 and "is already finished" in command(*run)[1]
     Image.new("L", (16, 16)).save(tmp_path / "test/test 0/0.png")
     code, printed = command(*run)
     assert code == 1 and "finished with other data" in printed

@@ -18,14 +18,14 @@ Columns = tuple[str, ...]
 
 
 def check_array(values: Any, name: str) -> Float[np.ndarray, "*shape"]:
-    """Finite real numbers, in float64. The result may share memory with `values`."""
+    """Finite real numbers, in float64, with times in seconds. The result may share memory with `values`."""
     if isinstance(values, Tensor):
         values = values.detach().cpu().double()
     try:
         if np.iscomplexobj(values):
             raise TypeError("it is complex")
         masked = isinstance(values, np.ma.MaskedArray)
-        array = np.ma.filled(values.astype(float), np.nan) if masked else np.asarray(values, dtype=float)
+        array = np.ma.filled(values.astype(float), np.nan) if masked else np.asarray(_in_seconds(values), float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}") from None
     if array.ndim and not (usable := np.abs(array) <= LARGEST_VALUE).all():
@@ -48,6 +48,8 @@ def check_rows(values: Any, name: str, shape: tuple[int, ...] | None = None) -> 
 
 def check_inputs(x: Any, signature: Signature) -> Shaped[np.ndarray, "row ..."]:
     """Inputs other than images. A data frame's columns must already be in order."""
+    if signature.levels and np.ndim(x) == 1 and _is_text(column := pd.Series(x)):
+        x = column.to_frame(signature.columns[0] if signature.columns else 0)
     if signature.levels and isinstance(x, pd.DataFrame) and x.shape[1:] == signature.shape:
         x = _with_codes(x, signature.levels)
     rows = check_rows(x, "x", signature.shape)
@@ -93,6 +95,7 @@ def by_name(values: Any, columns: Columns, name: str, required: bool = True) -> 
 
 def check_labels(labels: Any, count: int) -> tuple[Int[np.ndarray, " row"], list[Any]]:
     """Each label's position among the distinct labels, and those, sorted with numbers before text."""
+    labels = labels.squeeze(axis=1) if isinstance(labels, pd.DataFrame) else labels
     values = labels.tolist() if hasattr(labels, "tolist") else labels
     if isinstance(values, str | pd.DataFrame) or not hasattr(values, "__len__"):
         raise InputError(f"The labels must be a list, one for each input; got {type(labels).__name__}.")
@@ -126,9 +129,23 @@ def describe_inputs(x: Any) -> tuple[Float[np.ndarray, "row ..."], Signature]:
     )
 
 
+def _in_seconds(values: Any) -> Any:
+    """Dates as seconds since 1970 and durations as seconds, whatever unit they are kept in. Else `values` itself."""
+    if isinstance(values, pd.DataFrame):
+        return values if all(map(pd.api.types.is_numeric_dtype, values.dtypes)) else values.apply(_in_seconds)
+    if (array := np.asarray(values)).dtype.kind not in "mMO":
+        return values
+    kind = pd.api.types.infer_dtype(times := array.ravel(), skipna=True)
+    if kind.startswith("date"):
+        times = pd.to_datetime(times, utc=True) - pd.Timestamp(0, tz="UTC").as_unit("s")
+    elif not kind.startswith("timedelta"):
+        return values
+    return pd.to_timedelta(times).total_seconds().to_numpy().reshape(array.shape)
+
+
 def _is_text(column: pd.Series) -> bool:
     """Whether it holds names. A column of numbers with a stray word in it does not, and is refused."""
-    if pd.api.types.is_numeric_dtype(column) or column.dtype.kind in "mM":
+    if pd.api.types.is_numeric_dtype(_in_seconds(column)):
         return False
     return bool(pd.to_numeric(column.astype(str), errors="coerce").notna().mean() < 0.5)
 

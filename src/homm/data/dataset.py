@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -60,7 +60,7 @@ class TaskDataset(TaskSource):
         order = np.argsort(given.task, kind="stable")
         self.x, self.y, self.starts = x[order], y[order], np.cumsum(self.counts) - self.counts
         self._positions = {name: position for position, name in enumerate(self.names)}
-        self.pairs = {task_name(name): self._pairs(name, pairs) for name, pairs in (mappings or {}).items()}
+        self.pairs = {task_name(name): self._pairs(name, pairs) for name, pairs in _by_name(mappings)}
         self._targets = torch.from_numpy(self.y if self.labels is None else self._class_codes())
         outputs = y.shape[1] if self.labels is None else int(self._targets.max()) + 1
         self.signature = replace(
@@ -87,7 +87,7 @@ class TaskDataset(TaskSource):
         given, keys = recorded.from_frame(frame, task, x, y)
         pairs = {
             name: recorded.pairs_by_change(keys, given.names, change) if isinstance(change, Mapping) else change
-            for name, change in (mappings or {}).items()
+            for name, change in _by_name(mappings)
         }
         return cls(given, pairs, **options)
 
@@ -190,7 +190,7 @@ class TaskDataset(TaskSource):
         if task_name(name) in self._positions:
             raise InputError(f"{name!r} names both a task and a mapping. Rename one of them.")
         pairs = list(pairs) if isinstance(pairs, Iterable) else []
-        if len(pairs) < 2 or any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+        if len(pairs) < 2 or not all(map(_is_pair, pairs)):
             raise InputError(
                 f"Mapping {name!r} needs at least 2 (source, target) pairs of task names, one to show and one to "
                 f"score; got {repr(pairs)[:100]}."
@@ -199,3 +199,13 @@ class TaskDataset(TaskSource):
             return np.array([[self.position(task) for task in pair] for pair in pairs])
         except InputError as error:
             raise InputError(f"Mapping {name!r}: {error}") from None
+
+
+def _is_pair(value: object) -> bool:
+    return isinstance(value, Sized) and not isinstance(value, str) and len(value) == 2
+
+
+def _by_name(mappings: Mapping[str, Any] | None) -> Iterable[tuple[str, Any]]:
+    if not isinstance(mappings, Mapping | None):
+        raise InputError(f"Give the mappings as a dict of name: pairs; got {type(mappings).__name__}.")
+    return (mappings or {}).items()

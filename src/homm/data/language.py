@@ -43,7 +43,10 @@ class Grammar:
             for text in texts:
                 reading = repr(self._learn(kind, text))
                 if reading in readings:
-                    raise InputError(f"The {kind} phrases {readings[reading]!r} and {text!r} read the same.")
+                    raise InputError(
+                        f"The {kind} phrases {readings[reading]!r} and {text!r} read the same. "
+                        "Rename one, or train with language=False."
+                    )
                 readings[reading] = text
         slots = [
             (form, place, word)

@@ -75,11 +75,12 @@ class Recorded:
         if kind != "integer":
             return False
         distinct = pd.Series(y).groupby(self.task).nunique()
-        if distinct.max() > MOST_LIKELY_CLASSES or 2 * distinct.sum() > len(y):
+        frequencies, repeat = pd.Series(y).value_counts(), 2 * distinct.sum() <= len(y)
+        few = len(frequencies) <= min(MOST_LIKELY_CLASSES, len(y) / 4)  # tasks may just be too short to repeat them
+        if distinct.max() > MOST_LIKELY_CLASSES or not (repeat or few):
             return False
         # Counts and scores have a tail of rare values, and labels seldom do.
-        frequencies = pd.Series(y).value_counts()
-        if len(frequencies) > 2 and 5 * frequencies.min() < frequencies.mean():
+        if len(frequencies) > 2 and (not repeat or 5 * frequencies.min() < frequencies.mean()):
             raise InputError(
                 f"The targets are {len(frequencies):,} whole numbers, which may be labels or quantities. "
                 "Say which, with classes=True or classes=False."
@@ -88,7 +89,7 @@ class Recorded:
 
 
 def task_name(name: Hashable) -> str:
-    return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+    return " ".join(map(str, name)) if isinstance(name, tuple) else str(_plain(name))
 
 
 def from_tasks(tasks: Mapping[Any, tuple[Any, Any]]) -> Recorded:
@@ -151,7 +152,7 @@ def pairs_by_change(keys: pd.DataFrame, names: list[str], change: Mapping[str, A
         if absent := [value for value in values if not (keys[column] == value).any()]:
             raise InputError(f"No task has {absent[0]!r} in the column {column!r}.")
         sources &= (keys[column] == values[0]).to_numpy()
-        images[column] = values[1]
+        images[column] = keys[column][keys[column] == values[1]].iloc[0]  # a date may have been given as text
     targets = pd.MultiIndex.from_frame(keys.astype(object)).get_indexer(pd.MultiIndex.from_frame(images))
     return [(names[source], names[targets[source]]) for source in np.flatnonzero(sources & (targets >= 0))]
 
@@ -162,10 +163,10 @@ def from_dataset(dataset: Any, task: Any, x: str | int, y: str | int) -> Recorde
     keys = [x, y, *([task] if isinstance(task, str | int) else [])]
     features = getattr(dataset, "features", None)
     try:
-        if isinstance(features, Mapping):  # Hugging Face reads a whole column far faster than its rows
+        if isinstance(features, Mapping):  # Hugging Face reads a slice far faster than its rows one by one
             keys = [list(features)[key] if isinstance(key, int) else key for key in keys]
-            columns = [dataset[key][:] for key in keys]
-            columns = [_named(column, features[key]) for column, key in zip(columns, keys, strict=True)]
+            whole = dataset[:]
+            columns = [_named(whole[key], features.get(key)) for key in keys]
         else:
             items = [dataset[index] for index in range(len(dataset))]
             columns = [[item[key] for item in items] for key in keys]
@@ -174,7 +175,7 @@ def from_dataset(dataset: Any, task: Any, x: str | int, y: str | int) -> Recorde
     inputs, targets, tasks = (*columns, task)[:3]
     if len(tasks) != len(dataset):
         raise InputError(f"The data set has {len(dataset):,} items, but there are tasks for {len(tasks):,}.")
-    rows, names = pd.factorize(pd.Series([task_name(_plain(name)) for name in tasks]))
+    rows, names = pd.factorize(pd.Series(list(map(task_name, tasks))))
     return Recorded(list(names), rows, _gathered(inputs, "x"), np.asarray(_gathered(targets, "y", images=False)))
 
 
@@ -184,7 +185,9 @@ def _named(column: Any, feature: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    return value.detach().cpu().numpy()[()] if isinstance(value, torch.Tensor) else value
+    if not isinstance(value, torch.Tensor):
+        return value
+    return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)[()]
 
 
 def _is_image(value: Any) -> bool:

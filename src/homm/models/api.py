@@ -43,7 +43,7 @@ def train(
     out: Location | None = None,
     *,
     backbone: Backbone = None,
-    start: Model | Location | None = None,
+    start: Model | nn.Module | Location | None = None,
     callback: Callback | None = None,
     keep_tasks: bool = True,
     overwrite: bool = False,
@@ -63,7 +63,7 @@ def train(
         seed: Decides the first weights and every batch.
         out: The run folder.
         backbone: A module, a built-in backbone's name or a Hugging Face model's.
-        start: A run or a model to go on from. A classifier may also start from another learner's backbone.
+        start: A run, a model or a module to go on from. A classifier may start from another learner's backbone.
         callback: Is given a `TrainingStep` after each step. If it returns True, training ends there.
         keep_tasks: Keep a `TaskDataset`'s tasks and mappings, for `model.task(name)` and `model.mapping(name)`.
         overwrite: Replace the run that `out` holds.
@@ -120,6 +120,8 @@ def build(
         raise InputError(f"The backbone {name!r} is not built in. To use a pretrained one here, pass the module.")
     # Centring the features would make a task's answers in training depend on the other tasks in its batch.
     chosen = base_settings(learner, signature, preset).changed({"normalise": False, "mixed_precision": False})
+    if isinstance(chosen, HommSettings) and chosen.meta_network == "solved" and classes is None:
+        chosen = chosen.changed({"unit_inputs": True})
     if hasattr(chosen, "test_steps"):
         chosen = chosen.changed({"test_steps": settings.get("inner_steps", chosen.inner_steps)})  # type: ignore[attr-defined]
     chosen = overridden(chosen, settings) if isinstance(chosen, HommSettings) else chosen.changed(settings)
@@ -129,9 +131,11 @@ def build(
     return module.to(like.device).train()
 
 
-def open_start(start: Model | Location | None, domain: Domain | None, backbone: Backbone) -> Model | None:
+def open_start(start: Model | nn.Module | Location | None, domain: Domain | None, backbone: Backbone) -> Model | None:
     if start is None or isinstance(start, Model):
         return start
+    if isinstance(start, nn.Module):
+        return Model(start)  # type: ignore[arg-type]
     return load(start, domain, backbone if isinstance(backbone, nn.Module) else backbone_name(backbone))
 
 

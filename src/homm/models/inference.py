@@ -20,6 +20,10 @@ SHARED_GAIN = 8  # queries that tasks share are held once, so this many times mo
 Answers = Float[np.ndarray, "row output"]
 
 
+class ResultOverflowError(InputError):
+    """A task or an answer is not finite."""
+
+
 def adapt(model: Trained, tasks: Sequence[Examples]) -> list[State]:
     """Each task's state. Tasks are padded to one length if the learner takes masks, and else grouped by length."""
     learner, device, states = model.supervised, model.device, dict[int, State]()
@@ -72,7 +76,9 @@ def answer_shared(
 
 def finite(values: Tensor) -> Tensor:
     if not values.isfinite().all():
-        raise InputError("The result overflowed: the values given lie far outside those the model was trained on.")
+        raise ResultOverflowError(
+            "The result overflowed: the values given lie far outside those the model was trained on."
+        )
     return values
 
 

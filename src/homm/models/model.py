@@ -86,9 +86,10 @@ class Model(Trained):
         Classifiers' classes are paired by their labels.
         """
         learner = self.homm("has mappings")
+        has_names = self.spec.source == TaskDataset.name and isinstance(cue, str | int | float)
+        if has_names and isinstance(named := self.store.get(str(cue)), Mapping):
+            return named
         if isinstance(cue, str):
-            if self.spec.source == TaskDataset.name and isinstance(named := self.store.get(cue), Mapping):
-                return named
             return Mapping(self, [{"embedding": self._read("mapping", cue)}], [About()])
         sources, targets = (gathered(self, side) for side in _two_columns(cue, "(source task, target task)"))
         if len(sources) != len(targets):

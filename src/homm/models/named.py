@@ -2,34 +2,55 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 
 from homm.data.dataset import TaskDataset
 from homm.errors import InputError
 from homm.learners.homm.network import Homm
+from homm.models.inference import ResultOverflowError
 from homm.models.inputs import Examples, Layout
 from homm.models.model import Model
+from homm.models.tasks import Task
 
 MOST_BYTES = 4 * 2**30
 
 
 def keep(model: Model, data: TaskDataset) -> None:
-    tasks = model.adapt_checked([_examples(model, data, position) for position in range(len(data))])
-    model.store.update(zip(data.names, tasks, strict=True))
+    tasks = _adapted(model, data, list(range(len(data))))
+    model.store.update((data.names[position], task) for position, task in tasks.items())
+    if lost := [name for position, name in enumerate(data.names) if position not in tasks]:
+        warnings.warn(
+            f"{len(lost):,} of the tasks, such as {lost[0]!r}, lie so far outside the rest that adapting to them "
+            "overflows. They are not kept by name.",
+            stacklevel=4,
+        )
     if isinstance(model.learner, Homm):
         for name, pairs in data.pairs.items():
-            model.store[name] = model.mapping([(tasks[pairs[:, 0]], tasks[pairs[:, 1]])])
+            if kept := [(tasks[a], tasks[b]) for a, b in pairs.tolist() if a in tasks and b in tasks]:
+                model.store[name] = model.mapping(kept)
 
 
 def check_room(model: Model, data: TaskDataset) -> None:
     """Refuse before training if the tasks would be too large to keep, as MAML's can be: each has every weight."""
-    typical = model.adapt_checked([_examples(model, data, int(data.counts.argsort()[len(data) // 2]))])
-    size = len(data) * sum(part.nbytes for part in typical.states[0].values())
+    typical = _adapted(model, data, [int(data.counts.argsort()[len(data) // 2])]).values()
+    size = len(data) * sum(part.nbytes for task in typical for part in task.states[0].values())
     if size > MOST_BYTES:
         raise InputError(
             f"Keeping the {len(data):,} trained tasks by name would take {size / 2**30:.0f} GB, over the limit of "
             f"{MOST_BYTES >> 30} GB. Pass keep_tasks=False, and adapt to those you need afterwards."
         )
+
+
+def _adapted(model: Model, data: TaskDataset, positions: list[int]) -> dict[int, Task]:
+    """Less those that overflow, which are found by bisection."""
+    try:
+        tasks = model.adapt_checked([_examples(model, data, position) for position in positions])
+    except ResultOverflowError:
+        half = len(positions) // 2
+        return _adapted(model, data, positions[:half]) | _adapted(model, data, positions[half:]) if half else {}
+    return dict(zip(positions, tasks, strict=True))
 
 
 def _examples(model: Model, data: TaskDataset, position: int) -> Examples:

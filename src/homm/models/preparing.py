@@ -111,12 +111,11 @@ def prepare(
         custom = deepcopy(backbone).cpu() if isinstance(backbone, nn.Module) else starting.custom_backbone(start, spec)
         module: Any = build_module(spec, custom, data if isinstance(data, Domain) else None)
     before = Record(data=source.digest)
-    if start is None:
-        _measure(module, source, seed)
-    else:
+    if start is not None:
         starting.take_weights(module, start)
         mixed = "" if start.record.data == before.data else f"{start.record.data}+"
         before = Record(seconds=start.record.seconds, data=mixed + before.data)
+    _measure(module, source, seed, started=start is not None)
     objective, settings, scaling = module, spec.settings, deepcopy(module.scaling)  # batches are made on the CPU
     batches: Any
     if isinstance(source, Labelled):
@@ -168,6 +167,8 @@ def _spec(
             encoder, decoder = (make(settings.changed(changes).latent) for make in (domain.encoder, domain.decoder))
         name = DOMAIN if backbone is None and encoder is not None else name
         modules = name == DOMAIN or decoder is not None
+        if name == DOMAIN and encoder is not None and takes_ids(encoder, signature.shape, whole_inputs=False):
+            spec = replace(spec, signature=replace(signature, kind="ids"))
     if is_pretrained(name):
         if not episodic or signature.kind != "images" or signature.shape[0] != 3:
             raise InputError(
@@ -186,7 +187,7 @@ def _spec(
     return replace(spec, settings=settings, backbone=name, domain_modules=modules)
 
 
-def _measure(module: Any, source: TaskSource | Labelled, seed: int) -> None:
+def _measure(module: Any, source: TaskSource | Labelled, seed: int, started: bool) -> None:
     """The statistics by which inputs and targets are standardised. The paper's layers take raw data."""
     if not getattr(module.settings, "modern", True):
         return
@@ -194,10 +195,10 @@ def _measure(module: Any, source: TaskSource | Labelled, seed: int) -> None:
         x, y = source.x[:: math.ceil(len(source.x) / SCALING_INPUTS)], None
     else:
         x, y = source.typical_rows(np.random.default_rng(seed))
-    if module.settings.standardise:
+    if module.settings.standardise and not started:
         module.scaling.measure(x)
     if not module.signature.classes:
-        module.scaling.targets.measure(y)
+        (module.scaling.targets.follow if started else module.scaling.targets.measure)(y)
 
 
 def _for_agent(data: str, learner: str, seed: int, changes: Changes, start: Model | None) -> Training:

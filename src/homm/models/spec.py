@@ -48,6 +48,8 @@ class Spec:
     revision: str | None = None
     backbone_digest: str | None = None
     """Of a pretrained backbone's files. Without one, it is given squeezed images and its first token is taken."""
+    frozen: tuple[str, ...] | None = None
+    """The weights of a user's backbone that do not require gradients, and that MAML therefore does not adapt."""
     domain_modules: bool = False
     """Whether the domain supplied an encoder or a decoder, and so must be passed to `homm.load`."""
     phrases: dict[Kind, list[str]] = field(default_factory=dict)
@@ -74,17 +76,16 @@ def default_backbone(learner: type, signature: Signature) -> str:
 
 def takes_ids(backbone: nn.Module, shape: tuple[int, ...], whole_inputs: bool) -> bool:
     """Whether a user's module needs whole numbers, or is given such and has a table to look them up in."""
-    if whole_inputs and any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in backbone.modules()):
-        return True
+    has_table = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in backbone.modules())
 
     def accepts(dtype: torch.dtype) -> bool:
         try:
-            Encoder(backbone, torch.zeros(2, *shape, dtype=dtype), normalise=False)
+            Encoder(backbone, torch.ones(2, *shape, dtype=dtype), normalise=False)
         except InputError:
             return False
         return True
 
-    return not accepts(torch.float32) and accepts(torch.long)
+    return ((whole_inputs and has_table) or not accepts(torch.float32)) and accepts(torch.long)
 
 
 def build_module(spec: Spec, backbone: nn.Module | None = None, domain: Domain | None = None) -> Learner[Any]:
@@ -93,11 +94,13 @@ def build_module(spec: Spec, backbone: nn.Module | None = None, domain: Domain |
     if spec.signature is None:
         module = kind(settings)
     else:
-        frozen = recorded(spec.backbone, spec.revision, spec.backbone_digest) if is_pretrained(spec.backbone) else None
-        scaling = Scaling(spec.signature, raw=spec.backbone == DOMAIN, pretrained=frozen)
+        fixed = recorded(spec.backbone, spec.revision, spec.backbone_digest) if is_pretrained(spec.backbone) else None
+        scaling = Scaling(spec.signature, raw=spec.backbone == DOMAIN, pretrained=fixed)
         sample = scaling.blank()
         if domain is not None and spec.backbone == DOMAIN:
             backbone = domain.encoder(settings.latent)
+        if backbone is not None:
+            spec = _with_frozen(spec, backbone)
         encoder = Encoder(
             _built_in(spec, sample.shape[1:]) if backbone is None else backbone, sample, settings.normalise
         )
@@ -108,6 +111,16 @@ def build_module(spec: Spec, backbone: nn.Module | None = None, domain: Domain |
             module = kind(scaling, encoder, settings)
     module.spec = spec
     return module
+
+
+def _with_frozen(spec: Spec, backbone: nn.Module) -> Spec:
+    """Freezes the weights that were frozen when the model was first built."""
+    weights = dict(backbone.named_parameters())
+    if spec.frozen is None:
+        return replace(spec, frozen=tuple(name for name, weight in weights.items() if not weight.requires_grad))
+    for name, weight in weights.items():
+        weight.requires_grad_(name not in spec.frozen)
+    return spec
 
 
 def _built_in(spec: Spec, shape: tuple[int, ...]) -> nn.Module:

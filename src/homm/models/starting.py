@@ -34,6 +34,8 @@ def inherit(spec: Spec, defaults: Any, start: Model, backbone: str | None) -> tu
             f"The run to start from was trained on inputs of shape {_inputs(before)}, and these are {_inputs(now)}. "
             "They must be the same."
         )
+    if now.target_columns != before.target_columns and set(now.target_columns) == set(before.target_columns):
+        raise InputError(f"The run to start from has its targets in another order: {', '.join(before.target_columns)}.")
     if backbone not in (None, earlier.backbone) and not (is_pretrained(backbone) and is_pretrained(earlier.backbone)):
         raise InputError(f"The run to start from has another backbone: {earlier.backbone}.")
     spec = replace(spec, signature=replace(now, kind=before.kind), backbone=earlier.backbone)

@@ -83,7 +83,12 @@ class Trained:
         with self.evaluating():
             x = learner.scaling.frozen_features(x, device)
             parts = x.split(min(CHUNK_ROWS, max(1, CHUNK_NUMBERS // math.prod(x.shape[1:]))))
-            features = [learner.embed(learner.scaling(part.to(device))) for part in parts]
+            try:
+                features = [learner.embed(learner.scaling(part.to(device))) for part in parts]
+            except IndexError as error:
+                raise InputError(
+                    f"x has values up to {x.max()}, and the backbone cannot look them up: {error}"
+                ) from None
             return torch.cat(features) if len(features) > 1 else features[0]
 
     def contents(self) -> Contents:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, Self
 
 import torch
 from jaxtyping import Float
@@ -32,6 +32,18 @@ def mixed_precision(device: torch.device, wanted: bool) -> torch.autocast:
         capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
         wanted = device.type == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
     return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
+
+
+class ExactBuffers(nn.Module):
+    """A layer whose saved buffers stay in float64 under `.float()` and the like."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        exact = self.state_dict()
+        super()._apply(fn, recurse)
+        for name, buffer in exact.items():
+            if (cast := self.get_buffer(name)).dtype != buffer.dtype:
+                setattr(self, name, buffer.to(cast.device))
+        return self
 
 
 def activation(name: Activation) -> nn.Module:

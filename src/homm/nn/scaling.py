@@ -8,10 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from homm.data.signature import Signature
+from homm.nn.layers import ExactBuffers
 from homm.nn.pretrained import Pretrained
 
+FAR = 3.0  # standard deviations apart, or times as wide
 
-class Standardise(nn.Module):
+
+class Standardise(ExactBuffers):
     """Centres and scales columns by statistics that are measured once and saved with the weights.
 
     Raw values stay in float64, so that a large offset such as a timestamp costs no precision.
@@ -31,6 +34,13 @@ class Standardise(nn.Module):
         scale, mean = torch.std_mean(values.flatten(0, -2).double(), dim=0, correction=0)
         self.mean.copy_(mean)
         self.scale.copy_(torch.where(scale > 0, scale, 1))
+
+    def follow(self, values: Float[Tensor, "*batch size"]) -> None:
+        """Measure again only those columns for which the present statistics are far out."""
+        mean, scale = self.mean.clone(), self.scale.clone()
+        self.measure(values)
+        near = ((self.mean - mean).abs() < FAR * scale) & (self.scale < FAR * scale) & (scale < FAR * self.scale)
+        self.mean[near], self.scale[near] = mean[near], scale[near]
 
     def forward(self, values: Shaped[Tensor, "*batch size"]) -> Float[Tensor, "*batch size"]:
         return ((values - self.mean) / self.scale).to(self.working.dtype)
@@ -82,5 +92,6 @@ class Scaling(nn.Module):
 
     def blank(self) -> Shaped[Tensor, "2 ..."]:
         """Two scaled inputs, from which a backbone's sizes are found."""
-        zeros = torch.zeros(1, *self.signature.shape, dtype=torch.uint8)
-        return self(self.frozen_features(zeros, zeros.device)).repeat_interleave(2, dim=0)
+        # Id 0 is usually padding, and an encoder may refuse an input that is nothing else.
+        x = torch.full((1, *self.signature.shape), int(self.signature.kind == "ids"), dtype=torch.uint8)
+        return self(self.frozen_features(x, x.device)).repeat_interleave(2, dim=0)

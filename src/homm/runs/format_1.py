@@ -79,6 +79,9 @@ def tasks(file: TensorFile) -> TensorFile:
 
 def checkpoint(file: TensorFile) -> TensorFile:
     identity = renamed(json.loads(file.metadata["identity"]))
+    # "data" was a digest, which a simulator lacked under most learners, and then the sums of a batch.
+    *digests, identity["batch"] = re.split(r"^((?:[0-9a-f]{64}\+?)+)", identity.pop("data"))
+    identity |= {"data": digests[1]} if digests else {}
     classes = {"HommLearner": ("HommObjective", _HOMM), "FewShotHomm": ("Homm", _FEW_SHOT_HOMM)}
     identity["learner"], names = classes.get(identity["learner"], (identity["learner"], {}))
     weights = {key.removeprefix("weights/"): t for key, t in file.tensors.items() if key.startswith("weights/")}

@@ -136,12 +136,13 @@ def identity(
         batches(0, np.random.default_rng(seed)).each(lambda tensor: drawn.append(tensor) or tensor)  # type: ignore[func-returns-value]
     # Rounded sums, since another processor may draw a batch that differs in its last bits.
     sums = " ".join(f"{tensor.double().abs().sum():.3g}" for tensor in drawn)
-    return {"learner": type(learner).__name__, "seed": seed, **asdict(learner.settings), "data": data + sums}
+    return {"learner": type(learner).__name__, "seed": seed, **asdict(learner.settings), "data": data, "batch": sums}
 
 
 def difference(saved: dict[str, Any], now: dict[str, Any]) -> str | None:
     """The first way in which a saved identity differs. A setting that it lacks is newer than it, and does not count."""
     for name, value in now.items():
         if saved.get(name, value) != value:
-            return f"other {name}" if name in ("data", "images", "start") else f"{name}={saved[name]}, not {value}"
+            others = {"data": "data", "batch": "data", "images": "images", "start": "start"}
+            return f"other {others[name]}" if name in others else f"{name}={saved[name]}, not {value}"
     return None

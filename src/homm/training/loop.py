@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
-from torch import nn
+from torch import Tensor, nn
 
 from homm import processes
 from homm.errors import InputError, TrainingError
@@ -89,7 +89,7 @@ def fit(
                 log.add(losses := take_step(learner, stage, batch, log.done + stage.steps - end))
                 if callback is not None:
                     told = TrainingStep(log.done, total, stage.name, losses, learner.trained_module)
-                    ended = processes.anywhere(callback(told) is True)
+                    ended = processes.anywhere(_is_true(callback(told)))
                     learner.train()
                 bar.advance(line)
                 if log.done % math.ceil(total / CURVE_POINTS) == 0 or log.done == total or ended:
@@ -124,6 +124,11 @@ def take_step(learner: Learner[Batch], stage: Stage, batch: Batch, step: int) ->
                 group["lr"] = group.setdefault("initial_lr", group["lr"]) * update.schedule(step)
             update.optimiser.step()
     return values
+
+
+def _is_true(answer: object) -> bool:
+    """A callback may return anything in passing, so only a boolean ends training."""
+    return (answer.tolist() if isinstance(answer, np.generic | Tensor) else answer) is True
 
 
 def _diverged(cause: str) -> str:

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from homm.data.episodes import Kind, Phrases
 from homm.data.language import NUMBER, Grammar
+from homm.errors import InputError
 from homm.learners.homm.settings import HommSettings
-from homm.nn.layers import mlp
+from homm.nn.layers import ExactBuffers, mlp
 
 # The candidate kernels for one token of a phrase, each (correlation of different words, length scale of numbers).
 # Near a correlation of 1 the words' effects add up, and below 0 they are opposites. A length scale of 0 is linear.
@@ -36,7 +37,7 @@ class RecurrentEncoder(nn.Module):
         return self.dense(states[:, -1])
 
 
-class KernelEncoder(nn.Module):
+class KernelEncoder(ExactBuffers):
     """Interpolates between the embeddings that M gave the trained phrases, by Gaussian process regression.
 
     The kernel is a product over tokens, and zero between phrases of different forms. For each token of each form, the
@@ -54,7 +55,9 @@ class KernelEncoder(nn.Module):
 
     def forward(self, phrases: Phrases) -> Float[Tensor, "phrase embedding"]:
         known = self.known[phrases.kind].to(phrases.words.device)
-        gram = self._kernel_matrix(phrases, known, self.get_buffer(f"{phrases.kind}_kernels"))
+        if not (kernels := self.get_buffer(f"{phrases.kind}_kernels")).any():
+            raise InputError("This model learns its phrases when training ends. Until then, give examples instead.")
+        gram = self._kernel_matrix(phrases, known, kernels)
         return (gram @ self.get_buffer(f"{phrases.kind}_weights")).float()
 
     def fit(

@@ -97,7 +97,8 @@ class Homm(FewShot[HommSettings]):
         return self.separate_engine or self.engine
 
     def embed(self, x: Float[Tensor, "input ..."]) -> Float[Tensor, "input latent"]:
-        return self.projection(self.encoder(x))
+        latents = self.projection(self.encoder(x))
+        return nn.functional.normalize(latents, dim=-1) if self.settings.unit_inputs else latents
 
     # A meta-mapping is a basic task whose data are tasks: compare these two pairs of methods.
 

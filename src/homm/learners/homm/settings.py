@@ -44,6 +44,8 @@ class HommSettings(FewShotSettings):
     activation: Activation = "silu"
     modern: bool = True
     input_activation: bool = False
+    unit_inputs: bool = False
+    """Scale each embedded input to length 1, which keeps the solved M well conditioned on unstandardised inputs."""
     unit_targets: bool = False
 
     # The objectives.

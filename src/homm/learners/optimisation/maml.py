@@ -51,6 +51,7 @@ class Maml(FewShot[MamlSettings]):
         self.head = nn.Linear(self.encoder.size, 1 if self.settings.shared_head else self.signature.outputs)
         if self.settings.shared_head:
             nn.init.zeros_(self.head.weight)
+        self.adapted = [name for name, weight in self.encoder.backbone.named_parameters() if weight.requires_grad]
         self.tasks_at_once = WEIGHTS_AT_ONCE // sum(p.numel() for p in self.parameters())
 
     def rows_at_once(self, examples: int) -> int:
@@ -75,7 +76,7 @@ class Maml(FewShot[MamlSettings]):
             with torch.inference_mode(False), torch.no_grad():
                 return self.adapt(examples.each(torch.clone), steps)
         settings, (tasks, _, ways) = self.settings, examples.y.shape
-        start = {f"backbone.{name}": p for name, p in self.encoder.backbone.named_parameters() if p.requires_grad}
+        start = {f"backbone.{name}": p for name, p in self.encoder.backbone.named_parameters() if name in self.adapted}
         head = {f"head.{name}": p[:ways].expand(ways, *p.shape[1:]) for name, p in self.head.named_parameters()}
         rates = dict.fromkeys(start, settings.inner_rate) | dict.fromkeys(head, settings.head_rate)
         meta, shares = torch.is_grad_enabled(), self.weights(examples)
