@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -37,13 +38,13 @@ def adapt(model: Trained, tasks: Sequence[Examples]) -> list[State]:
     with model.evaluating():
         for group in groups(task.y.shape[learner.takes_masks :] for task in tasks):
             for chunk in (group[part] for part in chunks(lengths[group], learner.rows_at_once)):
-                x, y, actions, *_ = zip(*(tasks[position] for position in chunk), strict=True)
+                x, y, actions, *_ = zip(*(tasks[position] for position in chunk.tolist()), strict=True)
                 features, mask = pad(model.embed(_joined(x)), lengths[chunk])
                 taken = None if actions[0] is None else pad(_joined(actions).to(device), lengths[chunk])[0]
                 rows = Rows(features, pad(_joined(y).to(device), lengths[chunk])[0], mask, taken)
                 state = learner.adapt(learner.in_reading_order(learner.scale_targets(rows)))
                 parts = zip(*(finite(part.detach()).unbind() for part in state.values()), strict=True)
-                states.update(zip(chunk, (dict(zip(state, part, strict=True)) for part in parts), strict=True))
+                states.update(zip(chunk.tolist(), (dict(zip(state, part, strict=True)) for part in parts), strict=True))
     return [states[position] for position in range(len(tasks))]
 
 
@@ -75,7 +76,7 @@ def answer_shared(
 
 
 def finite(values: Tensor) -> Tensor:
-    if not values.isfinite().all():
+    if not math.isfinite(values.abs().max() if values.numel() else 0):  # the maximum of any NaN is NaN
         raise ResultOverflowError(
             "The result overflowed: the values given lie far outside those the model was trained on."
         )
@@ -90,7 +91,8 @@ def _answer(
         state = {name: torch.stack([task[name] for task in states]).to(features.device) for name in states[0]}
         if shared and not learner.shares_queries:
             features = features.expand(len(states), *features.shape[1:])
-        outputs = finite(torch.cat([learner.answer(state, part) for part in features.split(most_rows, dim=1)], dim=1))
+        parts = [learner.answer(state, part) for part in features.split(most_rows, dim=1)]
+        outputs = finite(torch.cat(parts, dim=1) if len(parts) > 1 else parts[0])
         return (outputs if learner.signature.classes else learner.scaling.targets.undo(outputs)).cpu().numpy()
 
 

@@ -157,7 +157,7 @@ class Tasks(Inferred, Sequence[Task]):
         for position, about in enumerate(self.about):
             width = len(about.classes) if about.classes else learner.signature.outputs
             rows = [part[:, :width] for part in parts[position] if len(part)]
-            outputs.append(np.concatenate(rows) if rows else np.empty((0, width)))
+            outputs.append(rows[0] if len(rows) == 1 else np.concatenate(rows or [np.empty((0, width))]))
         return outputs, each and isinstance(x, list | tuple)
 
     def _each_at_its_own(self, x: Any) -> dict[int, list[inference.Answers]]:
@@ -182,15 +182,18 @@ class Tasks(Inferred, Sequence[Task]):
                 features = self.model.embed(torch.from_numpy(np.array(piece)))
                 for group, states, examples in self._alike(positions):
                     answers = inference.answer_shared(self.model, states, examples, features)
-                    for position, rows in zip(group, answers, strict=True):
+                    for position, rows in zip(group.tolist(), answers, strict=True):
                         parts[position].append(rows)
         return parts
 
     def _alike(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, list[State], int]]:
         """The tasks whose states have one shape: their positions, their states, and the most examples of any."""
-        for group in groups(tuple(part.shape for part in self.states[position].values()) for position in positions):
+        for group in groups(
+            tuple(part.shape for part in self.states[position].values()) for position in positions.tolist()
+        ):
             group = positions[group]
-            yield group, [self.states[i] for i in group], max(self.about[i].examples for i in group)
+            members = group.tolist()
+            yield group, [self.states[i] for i in members], max(self.about[i].examples for i in members)
 
 
 class Mapping(Inferred):

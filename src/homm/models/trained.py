@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -40,6 +40,7 @@ class Trained:
             )
         self.learner: Any = module.eval() if private else module
         self.spec: Spec = module.spec
+        self._weight = next(module.parameters())
         self.record, self._fingerprint = record or Record(), fingerprint
         self._norms = None if private else self._measure_norms()
 
@@ -53,7 +54,7 @@ class Trained:
     @property
     def device(self) -> torch.device:
         """Where its weights are."""
-        return next(self.learner.parameters()).device
+        return self._weight.device
 
     @property
     def fingerprint(self) -> str:
@@ -104,7 +105,7 @@ class Trained:
         try:
             if training:
                 self.learner.eval()
-            with torch.inference_mode(False), torch.no_grad():
+            with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext(), torch.no_grad():
                 yield
         finally:
             for layer in training:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
 from typing import Literal, Self
 
@@ -24,8 +24,10 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def mixed_precision(device: torch.device, wanted: bool) -> torch.autocast:
+def mixed_precision(device: torch.device, wanted: bool) -> AbstractContextManager[object]:
     """Products in bfloat16, if that is wanted and the hardware has instructions for it."""
+    if not wanted and not torch.is_autocast_enabled(device.type):
+        return nullcontext()
     if wanted and device.type == "cuda":
         wanted = torch.cuda.is_bf16_supported(including_emulation=False)
     elif wanted:

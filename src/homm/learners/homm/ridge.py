@@ -17,15 +17,20 @@ def ridge(
     Sums are taken in the precision of `design`, and the system is solved in float64.
     """
     design = design.flatten(-3, -2)
-    if design.shape[-2] < design.shape[-1] and design.shape[:-2] == residuals.shape[:-2]:
-        # With few rows, and no other task to share a factorisation, the dual form SXᵀ(XSXᵀ + I)⁻¹y is cheaper.
+    shared = design.shape[:-2] != residuals.shape[:-2]  # then one factorisation serves many tasks
+    if design.shape[-2] < design.shape[-1] and not shared:
+        # With few rows, the dual form SXᵀ(XSXᵀ + I)⁻¹y is cheaper.
         whitened = design.double() @ root.double()
         kernel = _plus_identity(whitened @ whitened.mT, 1.0)
         dual = torch.linalg.solve_ex(kernel, residuals.flatten(-2).double().unsqueeze(-1)).result
         return (dual.mT @ whitened @ root.double().T).squeeze(-2).to(residuals)
-    covariance = posterior_covariance(design.mT @ design, root)
     moments = torch.einsum("...rk,...r->...k", design, residuals.flatten(-2).to(design)).double()
-    return torch.einsum("...kl,...l->...k", covariance, moments).to(residuals)
+    if shared:
+        covariance = posterior_covariance(design.mT @ design, root)
+        return torch.einsum("...kl,...l->...k", covariance, moments).to(residuals)
+    root = root.double()
+    solved = torch.linalg.solve_ex(_whitened_precision(design.mT @ design, root), (moments @ root).unsqueeze(-1))
+    return (solved.result.squeeze(-1) @ root.T).to(residuals)
 
 
 def posterior_covariance(
@@ -33,7 +38,7 @@ def posterior_covariance(
 ) -> Float[Tensor, "*task latent latent"]:
     """(XᵀX + S⁻¹)⁻¹ for `gram` = XᵀX and S = RRᵀ, computed as R (I + RᵀXᵀXR)⁻¹ Rᵀ so that S may be singular."""
     root = root.double()
-    inner = _plus_identity(root.mT @ _plus_identity(gram, 0.0).double() @ root, 1.0)
+    inner = _whitened_precision(gram, root)
     return root @ torch.linalg.solve_ex(inner, root.mT.expand_as(inner)).result
 
 
@@ -109,6 +114,12 @@ def whiten(
         torch.linalg.solve_triangular(factor, rows, upper=False).to(features),
         torch.linalg.solve_triangular(factor, targets, upper=False).to(features),
     )
+
+
+def _whitened_precision(
+    gram: Float[Tensor, "*task latent latent"], root: Float[Tensor, "*#task latent latent"]
+) -> Float[Tensor, "*task latent latent"]:
+    return _plus_identity(root.mT @ _plus_identity(gram, 0.0).double() @ root, 1.0)
 
 
 def _plus_identity(gram: Float[Tensor, "*task n n"], amount: float) -> Float[Tensor, "*task n n"]:
