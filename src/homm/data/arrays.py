@@ -48,8 +48,8 @@ def check_rows(values: Any, name: str, shape: tuple[int, ...] | None = None) -> 
 
 def check_inputs(x: Any, signature: Signature) -> Shaped[np.ndarray, "row ..."]:
     """Inputs other than images. A data frame's columns must already be in order."""
-    if signature.levels and np.ndim(x) == 1 and _is_text(column := pd.Series(x)):
-        x = column.to_frame(signature.columns[0] if signature.columns else 0)
+    if signature.levels and isinstance(x, pd.Series) and _is_text(x):
+        x = x.to_frame()
     if signature.levels and isinstance(x, pd.DataFrame) and x.shape[1:] == signature.shape:
         x = _with_codes(x, signature.levels)
     rows = check_rows(x, "x", signature.shape)

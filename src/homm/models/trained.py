@@ -40,7 +40,7 @@ class Trained:
             )
         self.learner: Any = module.eval() if private else module
         self.spec: Spec = module.spec
-        self._weight = next(module.parameters())
+        self._first_layer = module.get_submodule(next(module.named_parameters())[0].rpartition(".")[0])
         self.record, self._fingerprint = record or Record(), fingerprint
         self._norms = None if private else self._measure_norms()
 
@@ -54,7 +54,7 @@ class Trained:
     @property
     def device(self) -> torch.device:
         """Where its weights are."""
-        return self._weight.device
+        return next(self._first_layer.parameters()).device
 
     @property
     def fingerprint(self) -> str:

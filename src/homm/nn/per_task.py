@@ -21,6 +21,12 @@ BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 _LOCK = threading.RLock()
 
 
+def own_weights(module: nn.Module) -> dict[str, Tensor]:
+    """The module's weights, and never those that another thread has swapped in."""
+    with _LOCK:
+        return dict(module.named_parameters())
+
+
 def per_task(
     module: nn.Module, weights: Mapping[str, Tensor], x: Float[Tensor, "task row ..."], transductive: bool
 ) -> Float[Tensor, "task row ..."]:

@@ -29,8 +29,8 @@ def ridge(
         covariance = posterior_covariance(design.mT @ design, root)
         return torch.einsum("...kl,...l->...k", covariance, moments).to(residuals)
     root = root.double()
-    solved = torch.linalg.solve_ex(_whitened_precision(design.mT @ design, root), (moments @ root).unsqueeze(-1))
-    return (solved.result.squeeze(-1) @ root.T).to(residuals)
+    solved = torch.linalg.solve_ex(_whitened_precision(design.mT @ design, root), (moments.unsqueeze(-2) @ root).mT)
+    return (solved.result.mT @ root.T).squeeze(-2).to(residuals)
 
 
 def posterior_covariance(

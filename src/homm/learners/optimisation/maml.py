@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from homm.data.episodes import Episodes, Rows
 from homm.errors import InputError
 from homm.learners.fewshot import Features, FewShot, FewShotSettings, Mask, Outputs, State
-from homm.nn.per_task import per_task
+from homm.nn.per_task import own_weights, per_task
 
 WEIGHTS_AT_ONCE, NUMBERS_AT_ONCE, LEAST_ROWS = 2**21, 2**17, 32  # each task has a copy of every weight
 
@@ -76,7 +76,9 @@ class Maml(FewShot[MamlSettings]):
             with torch.inference_mode(False), torch.no_grad():
                 return self.adapt(examples.each(torch.clone), steps)
         settings, (tasks, _, ways) = self.settings, examples.y.shape
-        start = {f"backbone.{name}": p for name, p in self.encoder.backbone.named_parameters() if name in self.adapted}
+        start = {
+            f"backbone.{name}": p for name, p in own_weights(self.encoder.backbone).items() if name in self.adapted
+        }
         head = {f"head.{name}": p[:ways].expand(ways, *p.shape[1:]) for name, p in self.head.named_parameters()}
         rates = dict.fromkeys(start, settings.inner_rate) | dict.fromkeys(head, settings.head_rate)
         meta, shares = torch.is_grad_enabled(), self.weights(examples)
