@@ -224,7 +224,7 @@ def evaluation():
 def evaluation_race(name, data, shapes):
     """easyfsl is given its images already decoded and scaled."""
     training = prepare(data, "protonet", 0, changes={"normalise": False, "all_orientations": False})
-    model, network = Model(training.module, private=True), stock_conv4(True, data.x.shape[1])
+    model, network = homm.Model(training.module, private=True), stock_conv4(True, data.x.shape[1])
     with torch.no_grad():
         for ours, theirs in zip(compared(model.learner), compared(network), strict=True):
             ours.copy_(theirs)
