@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -26,15 +26,6 @@ class Window:
     """The values that are black and white. Without them, an image runs from 0 to 1, to 255 or to 65535."""
     depth: Literal["8-bit", "mixed", "deep"] = "mixed"
     """The bit depth of the set. An image of another depth is refused if its scale cannot be inferred."""
-
-    @classmethod
-    def from_saved(cls, saved: dict[str, Any] | None) -> Self | None:
-        if saved is None:
-            return None
-        if saved["limits"] is None:
-            return cls(None, saved["depth"])
-        low, high = map(float, saved["limits"])
-        return cls((low, high), saved["depth"])
 
     def __str__(self) -> str:
         return "{:g} to {:g}".format(*self.limits) if self.limits else "0 to 1 or 0 to 255"

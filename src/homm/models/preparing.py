@@ -189,7 +189,7 @@ def _spec(
 
 def _measure(module: Any, source: TaskSource | Labelled, seed: int, started: bool) -> None:
     """The statistics by which inputs and targets are standardised. The paper's layers take raw data."""
-    if not getattr(module.settings, "modern", True):
+    if not getattr(module.settings, "modern", True) or (started and module.signature.classes):
         return
     if isinstance(source, Labelled):
         x, y = source.x[:: math.ceil(len(source.x) / SCALING_INPUTS)], None
